@@ -40,8 +40,9 @@ controller:
 gateway:
   # Prefer a host outside the cluster: a gateway cannot fence the node that it died with.
   enabled: false
-  # More than one needs etcd.
-  replicas: 1
+  # More than one needs `etcd`, or `state: {kubernetes: {namespace: NAME}}` in `config`.
+  # The default is 2 with the latter, and otherwise 1.
+  # replicas: 2
   # The text of the configuration, best given as --set-file gateway.config=inventory.yaml.
   # The chart adds listen, metrics, state, tls and clients.
   config: |
@@ -90,3 +91,6 @@ networkPolicy:
   # are, so these allow everything.
   controllerEgress: [{}]
   gatewayEgress: [{}]
+  # Added to gatewayEgress if the state is in Kubernetes: the way to the API server.
+  stateEgress:
+    - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]

@@ -25,7 +25,7 @@ labels: {{- include "fencegate.labels" $root | nindent 2 }}
 
 {{/* The host names of the chart's gateways, separated by spaces. */}}
 {{- define "fencegate.gatewayHosts" -}}
-{{- range $index := until (int .Values.gateway.replicas) }}
+{{- range $index := until (include "fencegate.gatewayReplicas" . | int) }}
 {{- if $index }} {{ end -}}
 fencegate-gateway-{{ $index }}.fencegate-gateway.{{ $.Release.Namespace }}.svc
 {{- end }}

@@ -1,6 +1,7 @@
 {{- range $component := list "controller" "gateway" }}
 {{- $own := get $.Values $component }}
-{{- if and (gt (int $own.replicas) 1) (or (eq $component "controller") $own.enabled) }}
+{{- $replicas := eq $component "gateway" | ternary (include "fencegate.gatewayReplicas" $) $own.replicas }}
+{{- if and (gt (int $replicas) 1) (or (eq $component "controller") $own.enabled) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -3,7 +3,9 @@
 {{- if contains "\x00" $gateway.config }}
 {{- fail "gateway.config is not UTF-8; save the file as UTF-8" }}
 {{- end }}
-{{- with regexFind "(?m)^\\x{feff}?(listen|metrics|state|tls|clients) *:" $gateway.config }}
+{{- $stateNamespace := include "fencegate.stateNamespace" . }}
+{{- $written := print "listen|metrics|tls|clients" (empty $stateNamespace | ternary "|state" "") }}
+{{- with regexFind (printf "(?m)^\\x{feff}?(%s) *:" $written) $gateway.config }}
 {{- fail (printf "gateway.config has `%s`, which the chart writes itself; remove it, and use gateway.clients, gateway.etcd or gateway.tlsSecret" .) }}
 {{- end }}
 
@@ -21,6 +23,7 @@
   "state" (empty $gateway.etcd | ternary "/var/lib/fencegate" (dict "etcd" $gateway.etcd))
   "tls" (dict "cert" "/etc/fencegate/tls/tls.crt" "key" "/etc/fencegate/tls/tls.key" "clientCa" "/etc/fencegate/tls/ca.crt")
   "clients" $clients }}
+{{- if $stateNamespace }}{{ $own = omit $own "state" }}{{ end }}
 {{- /*
 The user's text is passed on as it is, since Helm would make 7 of a serial number 007. It comes
 first, so that the line numbers in the gateway's messages are those of the user's file.

@@ -1,7 +1,9 @@
 {{- if .Values.gateway.enabled }}
 {{- $gateway := .Values.gateway }}
-{{- if and (gt (int $gateway.replicas) 1) (not $gateway.etcd) }}
-{{- fail "gateway.replicas is above 1, but each would keep its own holds; set gateway.etcd" }}
+{{- $replicas := include "fencegate.gatewayReplicas" . | int }}
+{{- $sharesState := include "fencegate.sharesState" . }}
+{{- if and (gt $replicas 1) (not $sharesState) }}
+{{- fail "gateway.replicas is above 1, but each would keep its own holds; set gateway.etcd, or state.kubernetes in gateway.config" }}
 {{- end }}
 apiVersion: v1
 kind: Service
@@ -18,7 +20,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata: {{- include "fencegate.metadata" (list . "fencegate-gateway") | nindent 2 }}
 spec:
-  replicas: {{ $gateway.replicas }}
+  replicas: {{ $replicas }}
   serviceName: fencegate-gateway
   podManagementPolicy: Parallel
   updateStrategy:
@@ -50,7 +52,7 @@ spec:
             {{- end }}
             - {name: run, mountPath: /run/fencegate}
             - {name: tmp, mountPath: /tmp}
-            {{- if not $gateway.etcd }}
+            {{- if not $sharesState }}
             - {name: state, mountPath: /var/lib/fencegate}
             {{- end }}
       volumes:
@@ -67,13 +69,13 @@ spec:
         {{- end }}
         - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
-        {{- if not $gateway.etcd }}
+        {{- if not $sharesState }}
         - name: state
           persistentVolumeClaim:
             claimName: {{ $gateway.volume.existingClaim | default "fencegate-gateway" | quote }}
         {{- end }}
 ---
-# It has no rights. It is here for a cloud's workload identity to be bound to.
+# It has rights only to a state in Kubernetes. A cloud's workload identity can be bound to it.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -81,8 +83,8 @@ metadata:
   {{- with $gateway.serviceAccountAnnotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
-automountServiceAccountToken: false
-{{- if not (or $gateway.etcd $gateway.volume.existingClaim) }}
+automountServiceAccountToken: {{ not (empty (include "fencegate.stateNamespace" .)) }}
+{{- if not (or $sharesState $gateway.volume.existingClaim) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -9,7 +9,11 @@ spec:
   podSelector:
     matchLabels: {{ include "fencegate.selector" $component }}
   policyTypes: [Ingress, Egress]
-  egress: {{ get $policy (print $component "Egress") | default list | toJson }}
+  {{- $egress := get $policy (print $component "Egress") | default list }}
+  {{- if and (eq $component "gateway") (include "fencegate.stateNamespace" $) }}
+  {{- $egress = concat $egress ($policy.stateEgress | default list) }}
+  {{- end }}
+  egress: {{ toJson $egress }}
   ingress:
     {{- /* A rule with no peers would admit everyone. */}}
     {{- with $policy.metricsFrom }}
