@@ -94,3 +94,7 @@ networkPolicy:
   # Added to gatewayEgress if the state is in Kubernetes: the way to the API server.
   stateEgress:
     - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]
+  # Added to controllerEgress, for the probe of the kubelets. Without `to`, a rule covers IPv4 and
+  # IPv6, and also the nodes' own addresses, which some network plug-ins match by no ipBlock.
+  kubeletEgress:
+    - ports: [{port: 10250, protocol: TCP}]

@@ -46,11 +46,27 @@ impl Gateway {
         expected: &impl Identified,
         hold: &str,
     ) -> Resolved<Reading> {
-        resolve(targets, |target| async {
+        self.read_within(None, targets, expected, hold).await
+    }
+
+    /// A device that has not answered within `limit` counts as silent.
+    pub async fn read_within(
+        &self,
+        limit: Option<Duration>,
+        targets: Vec<String>,
+        expected: &impl Identified,
+        hold: &str,
+    ) -> Resolved<Reading> {
+        resolve(targets, |target| async move {
             let expected_identity = expected.identity();
-            let request = api::GetPowerStatusRequest { target, expected_identity };
+            let request = api::GetPowerStatusRequest { target: target.clone(), expected_identity };
             let call = |mut client: Box<dyn Rpcs>| async move { client.status(request).await };
-            let reply = self.call(LONG_CALL_TIME, hold, call).await?;
+            let reply = match self.call(limit.unwrap_or(LONG_CALL_TIME), hold, call).await {
+                Err(refusal) if refusal.cause == Cause::Slow && limit.is_some() => {
+                    return Err(self.blame_silence(target).await);
+                }
+                reply => reply?,
+            };
             let held = reply.holds.iter().any(|it| it.id == hold);
             if let Some(maintenance) = &reply.maintenance {
                 return Err(Refusal { left_nothing: !held, ..in_maintenance(maintenance) });
@@ -62,9 +78,22 @@ impl Gateway {
                 Power::Suspended => "suspended",
                 _ => Reading::UNKNOWN,
             };
-            Ok(Reading { off: reply.power() == Power::Off, state: state.into(), held })
+            let (off, is_verified) =
+                (reply.power() == Power::Off, reply.expected_identity_verified);
+            Ok(Reading { off, is_verified, state: state.into(), held })
         })
         .await
+    }
+
+    /// It is the devices that are silent only if the gateway answers a call that asks none.
+    async fn blame_silence(&self, target: String) -> Refusal {
+        let message = format!("no device of {target} answers");
+        let request = api::ListHoldsRequest { target, ..<_>::default() };
+        let call = |mut client: Box<dyn Rpcs>| async move { client.holds(request).await };
+        self.call(CALL_TIME, "", call).await.err().unwrap_or_else(|| {
+            let remedy = "check their power, and the network on the way";
+            refusal(Cause::Gateway(ErrorReason::Unreachable), &message, remedy)
+        })
     }
 
     /// The fallbacks are unknown if the gateway did not answer.

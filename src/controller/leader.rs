@@ -1,10 +1,13 @@
 //! Leader election on a Lease. Every claim names the version that it replaces,
 //! and time is measured only on this process's monotonic clock.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::Fuse;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -36,16 +39,32 @@ const READY: &str = "ready to follow";
 /// Two controllers on silent nodes must not pass the lead back and forth.
 const TIME_ASIDE: Duration = Duration::from_secs(10 * 60);
 
+/// What a standby has seen counts for this long before its term. That covers a takeover.
+const MAX_HINDSIGHT: Duration = Duration::from_secs(15);
+/// Stands for the node of a controller that runs on none.
+const OUTSIDE: &str = "outside";
+
+/// A name for this process in the Lease, from which a standby can tell its node.
+pub fn identity(node: Option<&str>) -> String {
+    format!("{}_{}", node.unwrap_or(OUTSIDE), uuid::Uuid::new_v4())
+}
+
 /// Until when this process may act as leader. It passes by itself, even in a frozen process.
 pub struct LeaseDeadline {
     until: Mutex<Instant>,
-    contact_since: Mutex<Instant>,
+    in_touch_since: Mutex<Instant>,
     /// When the election was won, by the API server's clock.
     pub won_at: Option<Timestamp>,
     wants_successor: AtomicBool,
 }
 
 impl LeaseDeadline {
+    /// A standby's.
+    pub fn past() -> Self {
+        let (until, in_touch_since) = (Instant::now().into(), Instant::now().into());
+        Self { until, in_touch_since, won_at: None, wants_successor: false.into() }
+    }
+
     pub fn is_valid(&self) -> bool {
         Instant::now() < *self.until.lock()
     }
@@ -55,9 +74,9 @@ impl LeaseDeadline {
         self.wants_successor.store(wanted, Ordering::Relaxed);
     }
 
-    /// Since when every renewal has got through to the API server.
-    pub fn contact_since(&self) -> Instant {
-        *self.contact_since.lock()
+    /// Since when every renewal, and each look as a standby before, has reached the API server.
+    pub fn in_touch_since(&self) -> Instant {
+        *self.in_touch_since.lock()
     }
 }
 
@@ -95,9 +114,14 @@ impl Election {
         move || readiness.lock().clone()
     }
 
-    /// Waits until this process leads.
-    pub async fn win(&mut self) -> Arc<LeaseDeadline> {
-        let mut last_error = None;
+    /// Waits until this process leads. `until_off` returns once the node that it is given is
+    /// known to be off. A leader there will not renew, so its Lease need not run out.
+    pub async fn win<F: Future<Output = ()>>(
+        &mut self,
+        until_off: impl Fn(String) -> F,
+    ) -> Arc<LeaseDeadline> {
+        let (mut last_error, mut in_touch_since) = (None, Instant::now());
+        let (mut watched, mut death) = (None, pin!(Fuse::terminated()));
         loop {
             if self.made_way.is_some_and(|since| since.elapsed() < LEASE_TIME) {
                 self.vacate().await;
@@ -105,9 +129,10 @@ impl Election {
             }
             match self.claim().await {
                 Ok(Some(began)) => {
+                    let earliest = began.checked_sub(MAX_HINDSIGHT).unwrap_or(in_touch_since);
                     let deadline = LeaseDeadline {
                         until: (began + RENEW_DEADLINE).into(),
-                        contact_since: Instant::now().into(),
+                        in_touch_since: in_touch_since.max(earliest).into(),
                         won_at: self
                             .written
                             .as_ref()
@@ -121,10 +146,21 @@ impl Election {
                     if last_error.as_ref() != Some(&error) {
                         tracing::warn!("cannot take part in the election: {error}");
                     }
-                    last_error = Some(error);
+                    (last_error, in_touch_since) = (Some(error), Instant::now());
                 }
             }
-            sleep(POLL_INTERVAL).await;
+            if watched != self.other_holder.0 {
+                watched.clone_from(&self.other_holder.0);
+                let on_a_node = watched.clone().and_then(|seen| Some((seen.since, seen.node?)));
+                death.set(on_a_node.map_or_else(Fuse::terminated, |(since, node)| {
+                    let off = until_off(node);
+                    sleep_until(since + RENEW_INTERVAL).then(|()| off).fuse()
+                }));
+            }
+            tokio::select! {
+                () = sleep(POLL_INTERVAL) => {}
+                () = &mut death => self.other_holder.mark_off(),
+            }
         }
     }
 
@@ -157,7 +193,7 @@ impl Election {
                     Some(Ok(None)) | None => return self.expire(),
                 };
             if !(renewed && in_contact) {
-                *deadline.contact_since.lock() = Instant::now();
+                *deadline.in_touch_since.lock() = Instant::now();
             }
             in_contact = renewed;
         }
@@ -264,9 +300,26 @@ fn holder(lease: &Lease) -> Option<&String> {
 
 /// The version of another's Lease, and since when it has been seen.
 #[derive(Default)]
-struct OtherHolder(Option<(Option<String>, Instant)>);
+struct OtherHolder(Option<Seen>);
+
+#[derive(Clone, PartialEq)]
+struct Seen {
+    version: Option<String>,
+    since: Instant,
+    /// Where its holder runs, unless that is known to be off.
+    node: Option<String>,
+    is_off: bool,
+}
 
 impl OtherHolder {
+    fn mark_off(&mut self) {
+        if let Some(seen) = &mut self.0 {
+            let node = seen.node.take();
+            tracing::warn!(node, "the leader's machine is off; taking over");
+            seen.is_off = true;
+        }
+    }
+
     fn has_left(&mut self, lease: Option<&Lease>, me: &str, now: Instant) -> bool {
         // Deleting the Lease does not stop its holder, so that counts as one more change.
         let taken = lease.map_or(self.0.is_some(), |it| holder(it).is_some_and(|it| it != me));
@@ -275,9 +328,11 @@ impl OtherHolder {
             return true;
         }
         let version = lease.and_then(|lease| lease.metadata.resource_version.clone());
-        self.0.take_if(|(known, _)| *known != version);
-        let (_, since) = self.0.get_or_insert((version, now));
-        now.duration_since(*since) >= LEASE_TIME
+        self.0.take_if(|seen| seen.version != version);
+        let node = lease.and_then(holder).and_then(|it| it.split_once('_')).map(|(node, _)| node);
+        let node = node.filter(|node| *node != OUTSIDE).map(Into::into);
+        let seen = self.0.get_or_insert(Seen { version, since: now, node, is_off: false });
+        seen.is_off || now.duration_since(seen.since) >= LEASE_TIME
     }
 }
 
@@ -304,6 +359,16 @@ mod tests {
             [left("1", 0), left("2", 9), left("2", 18), left("2", 19)],
             [false, false, false, true]
         );
+    }
+
+    #[test]
+    fn a_leader_whose_machine_is_off_is_not_waited_for_unless_it_has_renewed_since() {
+        let (mut other_holder, now) = (OtherHolder::default(), Instant::now());
+        assert!(!other_holder.has_left(Some(&lease("n1_x", "1")), "me", now));
+        assert_eq!(other_holder.0.as_ref().unwrap().node.as_deref(), Some("n1"));
+        other_holder.mark_off();
+        assert!(other_holder.has_left(Some(&lease("n1_x", "1")), "me", now));
+        assert!(!other_holder.has_left(Some(&lease("n1_x", "2")), "me", now));
     }
 
     #[test]

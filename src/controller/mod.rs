@@ -12,8 +12,11 @@ pub(crate) mod gateway;
 pub(crate) mod leader;
 pub(crate) mod metrics;
 pub(crate) mod pass;
+pub(crate) mod probe;
+pub(crate) mod prober;
 mod renewal;
 mod rules;
+mod standby;
 pub(crate) mod term;
 pub(crate) mod transport;
 pub(crate) mod watches;
@@ -23,6 +26,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 #[cfg(any(test, fuzzing))]
@@ -64,7 +68,10 @@ pub(crate) struct Controller {
     pub cluster: cluster::Cluster,
     pub gateway: gateway::Gateway,
     pub metrics: metrics::Metrics,
+    pub prober: prober::Prober,
     pub own_node: Option<String>,
+    /// The zero of the rules' monotonic clock.
+    pub started: Instant,
     pub wall_clock: fn() -> jiff::Timestamp,
 }
 
@@ -83,10 +90,12 @@ pub async fn run(
     let client = kube::Client::try_default().await;
     let client = client.map_err(|error| StartError::NoCluster(error.to_string()))?;
     let namespace = options.namespace.unwrap_or_else(|| client.default_namespace().into());
-    let identity = format!("{}_{}", own_node.as_deref().unwrap_or("outside"), uuid::Uuid::new_v4());
+    let identity = leader::identity(own_node.as_deref());
 
     let mut election = leader::Election::new(client.clone(), &namespace, &identity);
     let (metrics, mut registry) = metrics::Metrics::new();
+    let (started, descriptors) = (Instant::now(), crate::server::raise_descriptor_limit());
+    let prober = prober::Prober::new(started, descriptors, &mut registry);
     let transport = transport::Grpc::new(gateway);
     let renewal = renewal::follow(&transport, &mut registry, reload_requests);
     let _renewal = AbortOnDropHandle::new(tokio::spawn(renewal));
@@ -103,12 +112,17 @@ pub async fn run(
         cluster: cluster::Cluster::new(client, namespace, &identity),
         gateway: gateway::Gateway::new(transport),
         metrics,
+        prober,
         own_node,
+        started,
         wall_clock: jiff::Timestamp::now,
     });
     let terms = async {
         loop {
-            let deadline = election.win().await;
+            let deadline = tokio::select! {
+                deadline = election.win(|node| standby::until_off(&controller, node)) => deadline,
+                never = standby::probe_nodes(&controller) => match never {},
+            };
             tracing::info!("leading");
             tokio::select! {
                 () = election.keep(&deadline) => {}

@@ -18,7 +18,7 @@ use super::crd::{FencingPolicy, NodeFence, Reason};
 use super::leader::LeaseDeadline;
 use super::rules::ClusterCache;
 use super::watches::{self, Cached};
-use super::{Controller, fenceability, pass};
+use super::{Controller, fenceability, pass, prober};
 
 const TICK: Duration = Duration::from_millis(100);
 /// When thousands of nodes are silent, each waits longer: about 50 passes a second in all.
@@ -26,6 +26,7 @@ const PAUSE_PER_BUSY_NODE: Duration = Duration::from_millis(20);
 /// Finding the suspects scans every node, so in a storm it is done once for many ended passes.
 const SCAN_PAUSE_PER_BUSY_NODE: Duration = Duration::from_micros(50);
 const MAX_DETECTIONS: usize = 16;
+const MAX_READERS: usize = 32;
 
 pub struct Term {
     pub controller: Arc<Controller>,
@@ -35,7 +36,9 @@ pub struct Term {
     /// Held from suspecting a node to opening its incident. Without it, the requests for thousands
     /// of silent nodes would take turns, and no incident would open until nearly all did.
     pub detections: Semaphore,
-    began: Instant,
+    /// Held while a pass reads its incident's objects. Without it, thousands of passes would each
+    /// keep half of theirs in memory while they wait for the API server.
+    pub readers: Semaphore,
     cache: Mutex<ClusterCache>,
     /// Nodes whose objects have changed. Their next pass starts without its pause.
     changed_nodes: Mutex<HashSet<String>>,
@@ -44,26 +47,29 @@ pub struct Term {
 impl Term {
     pub fn new(controller: Arc<Controller>, deadline: Arc<LeaseDeadline>) -> Arc<Self> {
         let mut cache = ClusterCache::default();
-        cache.life.term_began = deadline.won_at;
+        let now = controller.started.elapsed();
+        cache.life.api_time_at_zero = deadline.won_at.and_then(|it| it.checked_sub(now).ok());
+        cache.clocks.restart(now);
         Arc::new(Self {
             controller,
             deadline,
             admission: tokio::sync::Mutex::default(),
             detections: Semaphore::new(MAX_DETECTIONS),
-            began: Instant::now(),
+            readers: Semaphore::new(MAX_READERS),
             cache: cache.into(),
             changed_nodes: Mutex::default(),
         })
     }
 
-    /// The term's monotonic clock.
+    /// The rules' monotonic clock.
     pub fn now(&self) -> Duration {
-        self.began.elapsed()
+        self.controller.started.elapsed()
     }
 
     pub fn cache(&self) -> MutexGuard<'_, ClusterCache> {
         let mut cache = self.cache.lock();
-        cache.clocks.restart(self.deadline.contact_since().saturating_duration_since(self.began));
+        let since = self.deadline.in_touch_since();
+        cache.note_contact(since.saturating_duration_since(self.controller.started));
         cache
     }
 
@@ -91,6 +97,7 @@ pub async fn run(controller: Arc<Controller>, deadline: Arc<LeaseDeadline>) {
     term.cache().clocks.restart(term.now());
     tracing::info!("watching {} nodes", term.cache().nodes.len());
     background.spawn(fenceability::run(Arc::clone(&term)));
+    background.spawn(prober::run(Arc::clone(&term)));
     tokio::select! {
         () = dispatch(&term) => {}
         // A cache with a part missing must not be acted on.
@@ -98,7 +105,7 @@ pub async fn run(controller: Arc<Controller>, deadline: Arc<LeaseDeadline>) {
     }
 }
 
-fn follow<K: Cached + 'static>(
+pub(super) fn follow<K: Cached + 'static>(
     tasks: &mut JoinSet<()>,
     term: &Arc<Term>,
     api: Api<K>,
@@ -117,6 +124,7 @@ pub async fn dispatch(term: &Arc<Term>) {
     loop {
         let mut wanted: BTreeSet<String> = {
             let (mut cache, now) = (term.cache(), term.now());
+            cache.probes = term.controller.prober.answers().lost();
             let earlier =
                 std::mem::replace(&mut suspects, cache.find_suspects(now).into_iter().collect());
             suspects.difference(&earlier).for_each(|node| term.wake(node));

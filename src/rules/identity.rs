@@ -119,16 +119,26 @@ pub fn check_caller(
 
 /// Whether a report that passed the checks was compared with anything.
 pub fn verified(request: &Request, device: &Device, reported: &Identity) -> bool {
+    is_compared(declared(&request.target, device), reported)
+        || is_callers_machine(request, device, reported)
+}
+
+/// Whether such a report shows the machine that the caller means, and not just the inventory's.
+pub fn is_callers_machine(request: &Request, device: &Device, reported: &Identity) -> bool {
     let Request { target, expected, expected_instance, .. } = request;
-    let is_compared = |want: &Identity| want.unproven_by(reported) != *want;
     // To call a machine by its providerID is to expect that instance.
     let is_named = |instance| {
         expected_instance.as_ref() == Some(&instance)
             || ProviderId::parse(&target.name) == Some(ProviderId::Instance(instance))
     };
     instance_of(device).is_some_and(is_named)
-        || is_compared(declared(target, device))
-        || is_compared(expected)
+        || is_compared(expected, reported)
+        || (is_compared(expected, &target.identity)
+            && is_compared(declared(target, device), reported))
+}
+
+fn is_compared(want: &Identity, reported: &Identity) -> bool {
+    want.unproven_by(reported) != *want
 }
 
 #[derive(Clone, Copy)]

@@ -253,9 +253,9 @@ fn with_reflection(routes: Routes) -> Result<Routes, tonic_reflection::server::E
     Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
 }
 
-/// Each call to a device takes a descriptor, and the usual soft limit is only 1,024.
-/// Returns the limit that is then in force.
-fn raise_descriptor_limit() -> u64 {
+/// Each call to a device and each probe of a node takes a descriptor, and the usual soft limit
+/// is only 1,024. Returns the limit that is then in force.
+pub(crate) fn raise_descriptor_limit() -> u64 {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     setrlimit(Resource::Nofile, limit).ok();

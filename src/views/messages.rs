@@ -8,9 +8,10 @@ use jiff::Timestamp;
 
 use super::isolation;
 use crate::inventory::{Device, Origin, Source};
+use crate::rules::identity::{is_callers_machine, verified};
 use crate::rules::{
     self, Attestation, BarrierStatus, Confirmed, Entry, Evidence, HoldState, HoldStatus,
-    MaintenanceStatus, Observation, Proof, Released, Standard, State, identity::verified, judge,
+    MaintenanceStatus, Observation, Proof, Released, Standard, State, judge,
 };
 
 pub fn stamp(time: Timestamp) -> Option<prost_types::Timestamp> {
@@ -209,9 +210,18 @@ pub fn status(
 ) -> v1::GetPowerStatusResponse {
     let (target, readings) = (&evidence.request.target, latest_readings(evidence));
     attempts.retain(|attempt| readings.iter().all(|it| it.device != attempt.device));
+    let agreed = rules::power(state, evidence);
+    let shows_expected = |(at, device)| match evidence.last(Source::Device(at)).map(|it| &it.result)
+    {
+        Some(Ok(last)) if last.power == agreed => {
+            is_callers_machine(&evidence.request, device, &last.identity)
+        }
+        _ => false,
+    };
     v1::GetPowerStatusResponse {
         target: target.name.clone(),
-        power: power(rules::power(state, evidence)).into(),
+        power: power(agreed).into(),
+        expected_identity_verified: target.devices.iter().enumerate().any(shows_expected),
         readings,
         failed_attempts: attempts,
         attestation: match judge(state, evidence, Standard::Glance) {

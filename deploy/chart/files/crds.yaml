@@ -43,6 +43,7 @@ spec:
               maxConcurrent: 2
               nodeSelector: {}
               paused: false
+              probeKubelet: true
               stormDelay: 5m
               suspectAfter: 12s
             description: Which nodes are fenced when they fall silent, and how soon.
@@ -139,6 +140,12 @@ spec:
               paused:
                 default: false
                 description: Start no fence. Those that are confirmed go on.
+                type: boolean
+              probeKubelet:
+                default: true
+                description: >-
+                  Probe each kubelet's port, so that a machine which is off is found in about two
+                  seconds.
                 type: boolean
               quorums:
                 description: >-
@@ -251,6 +258,14 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              unreachableAfter:
+                description: >-
+                  In place of fenceAfter, for a node that has neither renewed its Lease nor
+                  answered the probe for this long, as after a kernel panic.
+                maxLength: 18
+                minLength: 2
+                pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                type: string
             type: object
             x-kubernetes-validations:
             - message: suspectAfter must be at least 1s

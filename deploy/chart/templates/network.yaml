@@ -13,6 +13,9 @@ spec:
   {{- if and (eq $component "gateway") (include "fencegate.stateNamespace" $) }}
   {{- $egress = concat $egress ($policy.stateEgress | default list) }}
   {{- end }}
+  {{- if eq $component "controller" }}
+  {{- $egress = concat $egress ($policy.kubeletEgress | default list) | default list }}
+  {{- end }}
   egress: {{ toJson $egress }}
   ingress:
     {{- /* A rule with no peers would admit everyone. */}}

@@ -1,5 +1,6 @@
 //! Nodes, their Leases and their VolumeAttachments, read for only the fields that matter.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,7 +8,7 @@ use k8s_openapi::api::{coordination, core, storage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Resource;
 use kube::api::{Api, Patch, PatchParams};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::{ApiError, Cluster, annotation};
@@ -31,11 +32,30 @@ const SCALE_DOWN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::v1::Node)]
 pub struct NodeObject {
+    #[serde(deserialize_with = "without_managed_fields")]
     metadata: ObjectMeta,
     #[serde(default)]
     spec: NodeSpec,
     #[serde(default)]
     status: NodeStatus,
+}
+
+/// Once parsed, a Node's `managedFields` take more memory than all the rest of it.
+fn without_managed_fields<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Kept {
+        name: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        deletion_timestamp: Option<Time>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+    }
+    let Kept { name, uid, resource_version, deletion_timestamp, labels, annotations } =
+        Kept::deserialize(from)?;
+    let rest = ObjectMeta::default();
+    Ok(ObjectMeta { name, uid, resource_version, deletion_timestamp, labels, annotations, ..rest })
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -53,6 +73,7 @@ struct NodeSpec {
 struct NodeStatus {
     addresses: Vec<Address>,
     conditions: Vec<Condition>,
+    daemon_endpoints: Value,
     node_info: NodeInfo,
     volumes_attached: Vec<AttachedVolume>,
     volumes_in_use: Vec<String>,
@@ -127,6 +148,8 @@ impl From<&NodeObject> for Node {
                 .filter_map(|it| it.address.parse().ok())
                 .take(MAX_ADDRESSES)
                 .collect(),
+            kubelet_port: u16::deserialize(&status.daemon_endpoints["kubeletEndpoint"]["Port"])
+                .unwrap_or_default(),
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             cordoned: spec.unschedulable,
             deleting: metadata.deletion_timestamp.is_some()

@@ -43,6 +43,13 @@ pub struct Policy {
     pub suspect_after: Span,
     /// How long it must stand still before a machine that is not off is switched off, or `never`.
     pub fence_after: FenceAfter,
+    /// Probe each kubelet's port, so that a machine which is off is found in about two seconds.
+    pub probe_kubelet: bool,
+    /// In place of fenceAfter, for a node that has neither renewed its Lease nor answered the
+    /// probe for this long, as after a kernel panic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Span")]
+    pub unreachable_after: Option<Span>,
     pub after_release: AfterRelease,
     pub isolate: Isolate,
     /// How many running machines may be in the course of being fenced, in the whole cluster.
@@ -77,6 +84,8 @@ impl Default for Policy {
             node_selector: Selector::default(),
             suspect_after: Span::seconds(12),
             fence_after: FenceAfter(Some(Span::seconds(60))),
+            probe_kubelet: true,
+            unreachable_after: None,
             after_release: AfterRelease::Auto,
             isolate: Isolate::Never,
             max_concurrent: 2,

@@ -9,6 +9,7 @@ pub enum Reason {
     // Why an incident began.
     #[default]
     Silent,
+    Unanswered,
     Unhealthy,
     Requested,
     DiedAgain,

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Unit;
-use tokio::sync::MutexGuard;
+use tokio::sync::{MutexGuard, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{RETRY, grounds, report};
 use crate::controller::cluster::{ApiError, NodeObject};
-use crate::controller::crd::{Evidence, Isolate, NodeFence, Phase, Status};
+use crate::controller::crd::{Evidence, Isolate, NodeFence, Phase, Policy, Status};
 use crate::controller::gateway::no_result;
 use crate::controller::rules::{
     self, Effect, Facts, Incident, Node, Pod, Refusal, Step, Trouble, Workload,
@@ -43,9 +43,15 @@ struct Pass<'a> {
     admission: Option<MutexGuard<'a, ()>>,
 }
 
-/// Gives the time until the next pass.
-pub async fn advance(term: &Term, fence: NodeFence, facts: Facts) -> Result<Duration, ApiError> {
+/// Gives the time until the next pass. `turn` is given up once the objects are read.
+pub async fn advance(
+    term: &Term,
+    fence: NodeFence,
+    facts: Facts,
+    turn: Option<SemaphorePermit<'_>>,
+) -> Result<Duration, ApiError> {
     let mut pass = Pass::observe(term, fence, facts).await?;
+    drop(turn);
     for _ in 0..MAX_STEPS {
         if !term.deadline.is_valid() {
             break;
@@ -118,7 +124,7 @@ impl<'a> Pass<'a> {
         self.facts.heartbeat = term.controller.cluster.nodes().heartbeat(node).await?;
         let (mut cache, now) = (term.cache(), term.now());
         cache.observe(node, self.facts.heartbeat, now);
-        self.facts.silence = cache.clocks.silence(node, now);
+        (self.facts.silence, self.facts.reach) = (cache.silence(node, now), cache.reach(node, now));
         (self.facts.watched, self.facts.since_storm) =
             (cache.clocks.watched(now), cache.clocks.since_storm(node, now));
         Ok(())
@@ -155,7 +161,8 @@ impl<'a> Pass<'a> {
                 self.read_power(&status).await;
                 // A dead device takes seconds to fail, and the wait may have ended meanwhile.
                 let has_failed = self.facts.reading.as_ref().is_some_and(Result::is_err);
-                if has_failed && self.facts.policy.isolate != Isolate::Never {
+                let Policy { isolate, unreachable_after, .. } = self.facts.policy;
+                if has_failed && (isolate != Isolate::Never || unreachable_after.is_some()) {
                     self.read_lease().await?;
                 }
             }
@@ -345,8 +352,10 @@ impl<'a> Pass<'a> {
             _ => vec![status.target.clone()],
         };
         let (gateway, began) = (&self.term.controller.gateway, Instant::now());
-        let (target, reading) = gateway.read(targets, status, &facts.incident.hold_id()).await;
-        facts.reading_time = began.elapsed();
+        let unanswered = self.term.cache().note_question(&facts.incident.node, self.term.now());
+        let (limit, hold) = (rules::reading_limit(facts, unanswered), facts.incident.hold_id());
+        let (target, reading) = gateway.read_within(limit, targets, status, &hold).await;
+        facts.reading_time = unanswered + began.elapsed();
         self.term.cache().note_reading(&facts.incident.node, &reading);
         (facts.target, facts.reading) = (target, Some(traced(reading)));
     }

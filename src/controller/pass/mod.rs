@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
 
 use super::cluster::ApiError;
 use super::crd::NodeFence;
-use super::rules::{self, Facts, Incident, Node, Step, Trouble, Workload};
+use super::rules::{self, Facts, Incident, Node, Reading, Step, Trouble, Workload};
 use super::term::Term;
 
 /// After the API server failed.
@@ -19,12 +20,17 @@ pub const RETRY: Duration = Duration::from_secs(1);
 
 /// Between looks at the power of a node whose kubelet is as late as it usually is.
 const LATE_POLL: Duration = Duration::from_secs(2);
+/// Between looks at the power of a node whose probe is lost. A heartbeat ends them.
+const UNANSWERED_POLL: Duration = Duration::from_secs(1);
 /// Between looks at a node that heartbeats, is unhealthy and is left alone.
 const UNHEALTHY_POLL: Duration = Duration::from_secs(20);
 
 /// Gives the time until the node should be looked at again.
 pub async fn run(term: Arc<Term>, node: String) -> Duration {
-    pause_after(&node, reconcile(&term, &node).await)
+    let has_incidents = term.cache().incidents.values().any(|it| it.node == node);
+    let turn = if has_incidents { term.readers.acquire().await.ok() } else { None };
+    // Boxed, so that a pass that waits for its turn is small.
+    pause_after(&node, Box::pin(reconcile(&term, &node, turn)).await)
 }
 
 fn pause_after(node: &str, outcome: Result<Duration, ApiError>) -> Duration {
@@ -39,7 +45,11 @@ fn pause_after(node: &str, outcome: Result<Duration, ApiError>) -> Duration {
     }
 }
 
-async fn reconcile(term: &Term, node: &str) -> Result<Duration, ApiError> {
+async fn reconcile(
+    term: &Term,
+    node: &str,
+    mut turn: Option<SemaphorePermit<'_>>,
+) -> Result<Duration, ApiError> {
     let known: Vec<Incident> =
         term.cache().incidents.values().filter(|it| it.node == node).cloned().collect();
     let (mut pause, mut busy) = (Duration::from_secs(60 * 60), Vec::new());
@@ -51,6 +61,7 @@ async fn reconcile(term: &Term, node: &str) -> Result<Duration, ApiError> {
     }
     let mut fences = current_fences(term, node, busy).await?;
     if !fences.iter().any(|fence| Incident::from(fence).is_open()) {
+        turn = None;
         match detect(term, node).await? {
             Detection::Quiet => {}
             Detection::Exempt(recheck) => pause = pause.min(recheck),
@@ -71,7 +82,7 @@ async fn reconcile(term: &Term, node: &str) -> Result<Duration, ApiError> {
         let incident = Incident::from(&fence);
         let is_outnumbered = rules::is_outnumbered(&incident, &known);
         let facts = Facts { incident, rival, is_outnumbered, ..Facts::default() };
-        let outcome = Box::pin(act::advance(term, fence, facts)).await;
+        let outcome = Box::pin(act::advance(term, fence, facts, turn.take())).await;
         pause = pause.min(pause_after(node, outcome));
     }
     Ok(pause)
@@ -117,31 +128,50 @@ fn suspicion(term: &Term, name: &str) -> Option<Trouble> {
     term.cache().suspicion(name, term.now())
 }
 
-async fn reads_off(term: &Term, node: &Node) -> bool {
+async fn read(term: &Term, node: &Node) -> Option<Reading> {
+    term.cache().note_question(&node.name, term.now());
     let (_, reading) = term.controller.gateway.read(node.targets(), node, "").await;
     term.cache().note_reading(&node.name, &reading);
-    reading.is_ok_and(|reading| reading.off)
+    reading.ok()
+}
+
+/// Whether the very machine of a node whose probe is lost reads off. A dead BMC must not put off
+/// the incident that the Lease is about to open.
+async fn is_off_early(term: &Term, name: &str) -> bool {
+    let (node, left) = {
+        let cache = term.cache();
+        let Some(node) = cache.nodes.get(name) else { return false };
+        let after = cache.policy_for(node).map_or(Duration::ZERO, |(_, it)| it.suspect_after.0);
+        (node.clone(), after.saturating_sub(cache.silence(name, term.now())))
+    };
+    let reading = timeout(left, read(term, &node)).await.ok().flatten();
+    reading.is_some_and(|reading| reading.off && reading.is_verified)
 }
 
 async fn detect(term: &Term, name: &str) -> Result<Detection, ApiError> {
     let Some(trouble) = suspicion(term, name) else { return Ok(Detection::Quiet) };
+    if trouble == Trouble::Unanswered && !Box::pin(is_off_early(term, name)).await {
+        let is_unchanged = suspicion(term, name) == Some(Trouble::Unanswered);
+        return Ok(Detection::Exempt(if is_unchanged { UNANSWERED_POLL } else { Duration::ZERO }));
+    }
     // For these, silence is to be expected. Only a machine that is off is worth an incident.
     let is_excused = |node: &&Node| node.deleting || trouble == Trouble::Late;
     let excused = term.cache().nodes.get(name).filter(is_excused).cloned().map(Box::new);
     if let Some(node) = excused
-        && !Box::pin(reads_off(term, &node)).await
+        && !Box::pin(read(term, &node)).await.is_some_and(|reading| reading.off)
     {
-        let silence = term.cache().clocks.silence(name, term.now());
+        let silence = term.cache().silence(name, term.now());
         return Ok(Detection::Exempt(LATE_POLL.max(rules::backoff(silence))));
     }
     let turn = term.detections.acquire().await;
     // Boxed, so that a pass that waits for its turn is small.
-    Box::pin(open_if_due(term, name, turn.ok())).await
+    Box::pin(open_if_due(term, name, trouble, turn.ok())).await
 }
 
 async fn open_if_due(
     term: &Term,
     name: &str,
+    trouble: Trouble,
     turn: Option<SemaphorePermit<'_>>,
 ) -> Result<Detection, ApiError> {
     let cluster = &term.controller.cluster;
@@ -149,10 +179,12 @@ async fn open_if_due(
     let nodes = cluster.nodes();
     let heartbeat = nodes.heartbeat(name).await?;
     term.cache().observe(name, heartbeat, term.now());
-    let Some(trouble) = suspicion(term, name) else { return Ok(Detection::Quiet) };
+    if suspicion(term, name).as_ref() != Some(&trouble) {
+        return Ok(Detection::Exempt(Duration::ZERO));
+    }
     let (node, workload) = tokio::try_join!(nodes.node(name), workload(term, name))?;
     let Some(node) = node.as_ref().map(Node::from) else { return Ok(Detection::Exempt(RETRY)) };
-    let silence = term.cache().clocks.silence(name, term.now());
+    let silence = term.cache().silence(name, term.now());
     if let Some((_, why)) = rules::exemption(&node, &workload, silence) {
         tracing::debug!(node = name, "left alone. {why}");
         if let Trouble::Unhealthy(_) = trouble {
@@ -161,7 +193,7 @@ async fn open_if_due(
         // A dead device must not keep other nodes waiting.
         drop(turn);
         // Spare machines that are switched off must not look like a storm.
-        reads_off(term, &node).await;
+        read(term, &node).await;
         return Ok(Detection::Exempt(rules::backoff(silence) * 2));
     }
     if !term.deadline.is_valid() {

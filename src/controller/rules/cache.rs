@@ -1,12 +1,14 @@
 //! The leader's cache of the cluster, and what follows from all of it together:
-//! suspects, storms and the guards' summary. `now` is the time since the term began.
+//! suspects, storms and the guards' summary. `now` is on the controller's monotonic clock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::ailments::Ailments;
 use super::clocks::Clocks;
 use super::life::SignsOfLife;
+use super::probes::{LostProbes, Reach};
 use super::quorum::{Group, Quorum};
 use super::{Attachment, ClusterSummary, Heartbeat, Incident, Node, Reading, Refusal};
 use crate::controller::crd::{Coverage, Kind, Phase, Policy, PowerOn, Status};
@@ -15,6 +17,9 @@ use crate::controller::crd::{Coverage, Kind, Phase, Policy, PowerOn, Status};
 pub struct ClusterCache {
     pub clocks: Clocks,
     pub life: SignsOfLife,
+    pub probes: Arc<LostProbes>,
+    /// Since when the API server has been within reach, which may be since before this term.
+    in_touch_since: Duration,
     pub nodes: BTreeMap<String, Node>,
     pub policies: BTreeMap<String, Policy>,
     /// By UID.
@@ -25,12 +30,16 @@ pub struct ClusterCache {
     ailments: Ailments,
     /// Nodes whose machine was off or in maintenance at a look since their last heartbeat.
     explained: HashSet<String>,
+    /// When the first question about a node's power was asked that is still without an answer.
+    asked: HashMap<String, Duration>,
     /// As of the last `find_suspects`.
     troubles: HashMap<String, Trouble>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
+    /// Its probe is lost, but its Lease is not yet overdue.
+    Unanswered,
     /// Silent for `suspectAfter`, but its kubelet has lately taken that long and more.
     Late,
     Silent,
@@ -45,11 +54,35 @@ impl ClusterCache {
         if changed {
             self.life.observe_lease(node, heartbeat, now);
             self.explained.remove(node);
+            self.asked.remove(node);
         }
         changed
     }
 
+    pub fn note_contact(&mut self, since: Duration) {
+        self.in_touch_since = since;
+        self.clocks.restart(since);
+    }
+
+    pub fn reach(&self, node: &str, now: Duration) -> Reach {
+        self.probes.reach(node, &self.life, self.in_touch_since, now)
+    }
+
+    /// How long the node's Lease has stood still. A new leader counts from nothing, unless it saw
+    /// as a standby that the node went off the network alone.
+    pub fn silence(&self, node: &str, now: Duration) -> Duration {
+        self.clocks.silence(node, now).max(self.reach(node, now).unreachable)
+    }
+
+    /// Notes a question about the node's power, and says how long earlier ones have been open.
+    pub fn note_question(&mut self, node: &str, now: Duration) -> Duration {
+        now.saturating_sub(*self.asked.entry(node.into()).or_insert(now))
+    }
+
     pub fn note_reading(&mut self, node: &str, reading: &Result<Reading, Refusal>) {
+        if !reading.as_ref().is_err_and(Refusal::is_silence) {
+            self.asked.remove(node);
+        }
         match reading.as_ref().map_or_else(Refusal::is_maintenance, |reading| reading.off) {
             true => self.explained.insert(node.into()),
             false => self.explained.remove(node),
@@ -65,11 +98,12 @@ impl ClusterCache {
     fn trouble(&self, node: &Node, now: Duration) -> Option<Trouble> {
         let default = Policy::default();
         let policy = self.policy_for(node).map_or(&default, |(_, policy)| policy);
-        let silence =
-            self.clocks.heartbeat(&node.name).map(|_| self.clocks.silence(&node.name, now));
+        let silence = self.clocks.heartbeat(&node.name).map(|_| self.silence(&node.name, now));
         let ailment = || self.ailments.due(node, policy, now).map(Trouble::Unhealthy);
         let Some(silence) = silence.filter(|it| *it >= policy.suspect_after.0) else {
-            return ailment();
+            let is_unanswered = self.reach(&node.name, now).is_lost
+                && self.probes.is_worth_asking(&node.name, self.nodes.len());
+            return ailment().or(is_unanswered.then_some(Trouble::Unanswered));
         };
         // A storm must show well before any running machine is due to be switched off.
         let limit = policy.fence_after.0.map_or(Duration::MAX, |after| after.0 * 2 / 3);
@@ -106,7 +140,8 @@ impl ClusterCache {
 
     /// Unhealthy nodes count too: a condition that many have at once is not their own fault.
     fn silent(&self) -> impl Iterator<Item = &String> {
-        self.troubles.iter().filter(|(_, it)| **it != Trouble::Late).map(|(name, _)| name)
+        let counts = |it: &Trouble| matches!(it, Trouble::Silent | Trouble::Unhealthy(_));
+        self.troubles.iter().filter(move |(_, it)| counts(it)).map(|(name, _)| name)
     }
 
     /// The cluster apart from `node`, as of the last `find_suspects`, with these incidents.

@@ -1,5 +1,4 @@
-//! Silence and storms, on a monotonic clock that the caller passes in as the
-//! time since its term as leader began.
+//! Silence and storms, on a monotonic clock that the caller passes in.
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -95,7 +95,10 @@ pub fn await_node(mut draft: Draft, node: &Node) -> Step {
     if draft.status.power_on != Some(PowerOn::Done) {
         let message = match node.deleting {
             true => "The machine is left off, because its Node is being deleted.".into(),
-            false => format!("The machine is left off; `fencegate on {target}` starts it. {until}"),
+            false => format!(
+                "The machine is left off; `fencegate on {target}` starts it. {}{until}",
+                interrupted_cycle(&draft)
+            ),
         };
         draft.succeeded(false, Reason::LeftOff).note(Reason::LeftOff, message)
     } else if age < BOOT_TIME {
@@ -108,6 +111,14 @@ pub fn await_node(mut draft: Draft, node: &Node) -> Step {
         draft.blocked(Reason::NotBack, message)
     }
     .wait(pause)
+}
+
+/// A BMC may drop the second half of a power cycle when it is sent an off in between.
+fn interrupted_cycle(draft: &Draft) -> &'static str {
+    match draft.status.evidence.as_ref().is_some_and(|it| !it.found_on && !it.is_attested()) {
+        true => "It was found off; if that was a power cycle, the fence has interrupted it. ",
+        false => "",
+    }
 }
 
 /// The machine was never proven off, so a heartbeat on the old boot does not show a wrong fence.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::draft::list;
 use super::fence::{confirm, refused};
 use super::plan::{Plan, QUIET_TIME};
-use super::{Draft, Facts, Pod, PodPhase, RETRY, Step, Taint, backoff, isolate, isolated};
+use super::{Draft, Facts, Pod, PodPhase, RETRY, Step, Taint, backoff, isolate, isolated, probes};
 use crate::controller::crd::{EvictedPod, Kind, Phase, Reason};
 
 /// Pods are not watched, so those that Kubernetes is about to delete are looked at again.
@@ -44,7 +44,7 @@ pub fn step(draft: Draft) -> Step {
     let heartbeat =
         facts.heartbeat_other_than(status.late_heartbeat_time.or(status.last_heartbeat_time));
     let needed = silence_needed(facts);
-    if heartbeat.is_none() && facts.silence < needed {
+    if heartbeat.is_none() && facts.silence < needed && !probes::is_surely_down(facts) {
         // If the gateway switched off another machine, only the next heartbeat will tell.
         let message = "The machine is off. Making sure that the node has fallen silent too.";
         return draft.note(Reason::AwaitingSilence, message).wait(needed - facts.silence);

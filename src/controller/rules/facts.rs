@@ -8,7 +8,7 @@ use fencegate_proto::v1::ErrorReason;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Pod, Quorum, Rival, Volume, Workload};
+use super::{Pod, Quorum, Reach, Rival, Volume, Workload};
 use crate::controller::crd::{
     Coverage, Evidence, NodeFenceSpec, Policy, Reason, Status, UnhealthyCondition,
 };
@@ -27,6 +27,7 @@ pub struct Facts {
     pub heartbeat: Option<Heartbeat>,
     /// How long the Lease has stood still while this leader could see the API server.
     pub silence: Duration,
+    pub reach: Reach,
     /// How long this leader has had all Leases in view.
     pub watched: Duration,
     /// How long ago the last storm ended that could explain its silence.
@@ -47,7 +48,7 @@ pub struct Facts {
 
     // The answers to this pass's steps.
     pub reading: Option<Result<Reading, Refusal>>,
-    /// How long `reading` took.
+    /// How long `reading` took, with the unanswered questions just before it.
     pub reading_time: Duration,
     /// The target that the gateway knew when it was asked for `reading`.
     pub target: Option<String>,
@@ -182,6 +183,8 @@ pub struct Node {
     pub boot_id: String,
     /// Its InternalIPs.
     pub addresses: Vec<IpAddr>,
+    /// Zero if it names none.
+    pub kubelet_port: u16,
     pub ready: bool,
     pub cordoned: bool,
     pub deleting: bool,
@@ -285,6 +288,8 @@ pub struct Storm {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
     pub off: bool,
+    /// The device has shown the identity that the Node has.
+    pub is_verified: bool,
     /// The state in words.
     pub state: String,
     /// This incident's hold stands.
@@ -376,6 +381,10 @@ impl Refusal {
 
     pub fn is_still_isolated(&self) -> bool {
         self.cause == Cause::Gateway(ErrorReason::StillIsolated)
+    }
+
+    pub fn is_silence(&self) -> bool {
+        self.cause == Cause::Gateway(ErrorReason::Unreachable)
     }
 
     pub fn may_be_slow(&self) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::exemption::{Exemption, exemption, opted_out};
 use super::{
-    Cause, Draft, Facts, Isolated, Origin, RETRY, Refusal, Step, backoff, guards, isolate,
+    Cause, Draft, Facts, Isolated, Origin, RETRY, Refusal, Step, backoff, guards, isolate, probes,
 };
 use crate::controller::crd::{Evidence, Kind, Phase, Reason, Span, Status};
 
@@ -34,6 +34,9 @@ pub fn step(draft: Draft) -> Step {
         (Some(Ok(evidence)), _) => confirm(draft, evidence).save(),
         (Some(Err(refusal)), _) if !isolate::follows_fence(facts) => failed(draft, refusal),
         (_, None) => Step::ReadPower,
+        (_, Some(Ok(reading))) if reading.off && probes::is_too_early(facts, reading) => {
+            postpone(draft)
+        }
         (_, Some(Ok(reading))) if reading.off => fence_off_machine(draft),
         (_, Some(Ok(reading))) => fence_running_machine(draft, Ok(&reading.state)),
         (_, Some(Err(refusal))) if refusal.is_device_fault() && facts.target.is_some() => {
@@ -232,7 +235,7 @@ fn fence_running_machine(mut draft: Draft, state: Result<&String, &Refusal>) -> 
         if let Some(left) = left.filter(|left| isolate::is_imminent(facts, *left)) {
             return unproven(draft).then(Step::ReadPowerAgain(left));
         }
-        return match (state, facts.policy.fence_after.0) {
+        return match (state, probes::unreachable_after(facts).or(facts.policy.fence_after.0)) {
             (Err(refusal), _) => refused(draft, refusal),
             (Ok(state), Some(after)) => draft.note(Reason::NotOff, waiting(facts, state, after)),
             (Ok(state), None) => {
@@ -287,8 +290,9 @@ fn time_left(facts: &Facts) -> Option<Duration> {
     match facts.incident.origin {
         Origin::Person => Some(Duration::ZERO),
         _ if facts.incident.is_about_silence() => {
-            let needed = policy.fence_after.0?.0.max(facts.renewal_overdue_after());
-            Some(needed.saturating_sub(facts.silence.min(facts.since_storm)))
+            let needed = policy.fence_after.0.map(|it| it.0.max(facts.renewal_overdue_after()));
+            let left = needed.map(|it| it.saturating_sub(facts.silence.min(facts.since_storm)));
+            left.into_iter().chain(probes::time_left(facts)).min()
         }
         // A health check or a condition has done the waiting. But a new leader needs time to
         // see a storm, and after one the nodes come back unevenly.

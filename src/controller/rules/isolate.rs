@@ -9,7 +9,7 @@ use crate::controller::crd::{Coverage, Isolate, Isolation, Kind, Phase, Reason};
 /// A device that failed this long ago, and fails now, has not merely lost one reading.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 /// Nor has one that the gateway has waited for this long.
-const LONG_SILENCE: Duration = Duration::from_secs(10);
+pub const LONG_SILENCE: Duration = Duration::from_secs(10);
 /// The gateway can take nearly this long to give up on a silent device.
 const LONGEST_READING: Duration = Duration::from_secs(30);
 

@@ -1,5 +1,5 @@
 //! When each node was last known to run. The gateway is told, so that it trusts no attestation
-//! from before then. `now` is the time since the term began.
+//! from before then. `now` is on the controller's monotonic clock.
 //!
 //! An answer that is too early could let a stale attestation confirm a running machine. One that
 //! is too late voids a true attestation, which an admin must then repeat. So doubt makes it later,
@@ -17,8 +17,8 @@ const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub struct SignsOfLife {
-    /// By the API server's clock, no later than the term began.
-    pub term_began: Option<Timestamp>,
+    /// What the API server's clock showed, at least, when `now` was zero.
+    pub api_time_at_zero: Option<Timestamp>,
     leases: HashMap<String, Seen<Heartbeat>>,
     boots: HashMap<String, Seen<String>>,
 }
@@ -62,8 +62,8 @@ impl SignsOfLife {
 
     /// Both times are the API server's, so the kubelet's clock and the controller's may be wrong.
     fn stored_ago(&self, heartbeat: Heartbeat, now: Duration) -> Option<Duration> {
-        let before_term = self.term_began?.duration_since(heartbeat.stored?) - ROUNDING;
-        before_term.checked_add(now.try_into().ok()?)?.try_into().ok()
+        let before_zero = self.api_time_at_zero?.duration_since(heartbeat.stored?) - ROUNDING;
+        before_zero.checked_add(now.try_into().ok()?)?.try_into().ok()
     }
 }
 

@@ -32,6 +32,7 @@ mod isolated;
 mod life;
 mod plan;
 mod precedence;
+mod probes;
 mod quorum;
 mod recovery;
 mod release;
@@ -52,6 +53,7 @@ pub use facts::{
 };
 pub use fence::still_waiting;
 pub use precedence::{Rival, rival};
+pub use probes::{LostProbes, Reach, reading_limit};
 use quorum::Quorum;
 pub use retention::is_outnumbered;
 pub use workload::{Attachment, Pod, PodPhase, Toleration, Workload};
@@ -185,6 +187,12 @@ fn begin(facts: &Facts, round: u16) -> Step {
         (Origin::Detected, Some(condition)) => {
             draft.status.unhealthy_condition.clone_from(condition);
             (Reason::Unhealthy, format!("{name} has had the condition {condition} for too long."))
+        }
+        (Origin::Detected, None)
+            if facts.reach.is_lost && facts.silence < facts.policy.suspect_after.0 =>
+        {
+            let message = format!("{name} has stopped answering, and its machine reads off.");
+            (Reason::Unanswered, message)
         }
         (Origin::Detected, None) => {
             let span = facts.policy.suspect_after;

@@ -53,6 +53,7 @@ pub enum Rule {
     LiftBeforeUntaint,
     WaitForProof,
     SlowKubelets,
+    ProbeProvesNothing,
     /// Removed in the simulated API server, which then ignores the versions that writes name.
     Versions,
 }

@@ -50,6 +50,8 @@ pub enum Fault {
     LiftByHand,
     /// The switch is silent for a while, and forgets which ports were shut.
     SwitchRestart,
+    /// A firewall hides one kubelet's port from a controller, or all, or one packet in five is lost.
+    BlockedProbes,
 }
 
 /// These make a run longer or need rare wiring, so fewer seeds have them.
@@ -243,6 +245,7 @@ impl Scenario {
             _ => Setting::Plain,
         };
         add_barriers(&mut scenario, rng);
+        scenario.faults.extend((is_cluster && rng.bool()).then_some(Fault::BlockedProbes));
         scenario
     }
 

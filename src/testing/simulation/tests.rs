@@ -106,6 +106,7 @@ fn tries(rule: Rule, scenario: &Scenario) -> bool {
                 | Rule::Quorums
                 | Rule::WaitForProof
                 | Rule::SlowKubelets
+                | Rule::ProbeProvesNothing
         );
     let needs_barriers = needs_both
         || matches!(
@@ -187,6 +188,7 @@ fn tries(rule: Rule, scenario: &Scenario) -> bool {
             Rule::Quorums => scenario.setting == Setting::Quorum,
             Rule::WaitForProof => scenario.setting == Setting::SlowProofs,
             Rule::SlowKubelets => scenario.setting == Setting::SlowKubelets,
+            Rule::ProbeProvesNothing => has(&[BlockedProbes]),
             Rule::CoveredVolumes => only_storage(Volume::OverIp),
             Rule::SilenceBehindPorts => {
                 lacks(BarrierKind::Port)
@@ -278,6 +280,7 @@ mod finds_a_violation_without {
         the_lift_before_the_untaint: LiftBeforeUntaint,
         waiting_for_a_slow_proof: WaitForProof,
         allowing_for_slow_kubelets: SlowKubelets,
+        doubt_of_a_lost_probe: ProbeProvesNothing,
         versions_on_writes: Versions,
     }
 }

@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::plot::Bars;
 pub use self::section::Section;
 use crate::support::Gateway;
 

@@ -1,4 +1,4 @@
-//! Line charts in SVG, two to a row.
+//! Charts in SVG.
 
 const WIDTH: f64 = 400.0;
 const HEIGHT: f64 = 240.0;
@@ -7,7 +7,7 @@ const LEFT: f64 = 50.0;
 const RIGHT: f64 = WIDTH - 20.0;
 const TOP: f64 = 50.0;
 const BOTTOM: f64 = HEIGHT - 40.0;
-const COLOURS: [&str; 2] = ["#0072b2", "#d55e00"];
+const COLOURS: [&str; 5] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"];
 
 /// Its texts go into the SVG as they are.
 pub struct Panel {
@@ -74,16 +74,59 @@ impl Panel {
     }
 }
 
+/// Two to a row.
 pub fn draw(panels: &[Panel]) -> String {
     let width = WIDTH * panels.len().min(2) as f64;
-    let height = HEIGHT * panels.len().div_ceil(2) as f64;
-    let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
-         font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n"
-    );
+    let mut svg = canvas(width, HEIGHT * panels.len().div_ceil(2) as f64);
     for (n, panel) in panels.iter().enumerate() {
         let (x, y) = (WIDTH * (n % 2) as f64, HEIGHT * (n / 2) as f64);
         svg += &format!("<g transform='translate({x} {y})'>\n{}</g>\n", panel.draw());
     }
     svg + "</svg>\n"
+}
+
+fn canvas(width: f64, height: f64) -> String {
+    format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
+         font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n"
+    )
+}
+
+/// Horizontal bars, each divided into the same parts.
+pub struct Bars {
+    pub parts: &'static [&'static str],
+    /// A name, and where each part ends.
+    pub rows: Vec<(&'static str, Vec<f64>)>,
+    pub unit: &'static str,
+}
+
+impl Bars {
+    pub fn draw(&self) -> String {
+        const ROW: f64 = 30.0;
+        let (left, right, bottom) = (170.0, 2.0 * WIDTH - 20.0, TOP + ROW * self.rows.len() as f64);
+        let xs = ticks(self.rows.iter().flat_map(|(_, ends)| ends).copied().fold(0.0, f64::max));
+        let across = |x: f64| left + (right - left) * x / xs[xs.len() - 1];
+        let block = |x: f64, y: f64, width: f64, colour| {
+            format!("<rect x='{x:.1}' y='{y}' width='{width:.1}' height='18' fill='{colour}'/>\n")
+        };
+        let mut svg = canvas(2.0 * WIDTH, bottom + 44.0);
+        svg += &text((left + right) / 2.0, bottom + 34.0, "text-anchor='middle'", self.unit);
+        for &x in &xs {
+            svg += &format!("<path d='M{:.0} {TOP}V{bottom}' stroke='#ddd'/>\n", across(x));
+            svg += &text(across(x), bottom + 16.0, "text-anchor='middle'", x);
+        }
+        for (n, (part, colour)) in self.parts.iter().zip(COLOURS).enumerate() {
+            let x = left + 110.0 * n as f64;
+            svg += &(block(x, 14.0, 18.0, colour) + &text(x + 24.0, 27.0, "", part));
+        }
+        for (n, (name, ends)) in self.rows.iter().enumerate() {
+            let (y, mut start) = (TOP + 6.0 + ROW * n as f64, left);
+            svg += &text(left - 8.0, y + 13.0, "text-anchor='end'", name);
+            for (end, colour) in ends.iter().map(|end| across(*end)).zip(COLOURS) {
+                svg += &block(start, y, end - start, colour);
+                start = end;
+            }
+        }
+        svg + "</svg>\n"
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use futures::future::join_all;
 
 use super::fleet::{Fleet, name};
-use super::plot::{Line, Panel};
+use super::plot::{self, Line, Panel};
 use super::status::Peer;
 use super::{DEVICE_TIME, SETTLE, Section, median, percentile, sized, start, usage};
 use crate::support::run;
@@ -73,6 +73,6 @@ async fn one_command_each() {
         .goal(&format!("within 25% of device time plus `settle` ({allowed} s)"), time <= allowed);
     section.goal("a twentieth of fence_redfish's CPU", 20.0 * cpu <= their_cpu);
     let title = format!("Machines reported off, of {count}");
-    section.plot(&title.clone(), &[Panel { title, x_label: "seconds", lines }]);
+    section.plot(&title.clone(), plot::draw(&[Panel { title, x_label: "seconds", lines }]));
     section.publish();
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use super::plot::{self, Panel};
 use super::usage;
 
 /// Where `NAME.md` and `plots/NAME.svg` go. Without it, the figures are printed.
@@ -44,8 +43,8 @@ impl Section {
         self.conditions = format!("{sentences} {}", self.conditions);
     }
 
-    pub fn plot(&mut self, caption: &str, panels: &[Panel]) {
-        self.picture = Some((caption.into(), plot::draw(panels)));
+    pub fn plot(&mut self, caption: &str, svg: String) {
+        self.picture = Some((caption.into(), svg));
     }
 
     pub fn publish(self) {

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::fleet::{Fleet, name};
-use super::plot::{Line, Panel};
+use super::plot::{self, Line, Panel};
 use super::{Section, grouped, median, sized, start, usage};
 use crate::support::{self, Api, Gateway, PASSWORD, eventually};
 
@@ -177,6 +177,6 @@ async fn nothing_grows() {
         "{confirmed} fences were confirmed, each of a machine that was off; \
          {unconfirmed} were given up or failed."
     ));
-    section.plot("The gateway during the soak", &panels);
+    section.plot("The gateway during the soak", plot::draw(&panels));
     section.publish();
 }

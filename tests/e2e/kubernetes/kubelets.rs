@@ -23,9 +23,9 @@ async fn writers_overlap_only_without_a_fence() {
     let Some(kubelets) = Kubelets::in_sandbox().await else { return };
     let rounds = std::env::var("FENCEGATE_ROUNDS").map_or(1, |it| it.parse::<u32>().unwrap());
     let records = Records::new(&kubelets.volumes());
-    let setup = Setup { nodes: &[HOME], real: Some(kubelets), ..Setup::default() };
+    let setup = Setup { nodes: &[HOME], real: Some(kubelets.clone()), ..Setup::default() };
     let lab = Lab::start(setup).await.expect("run hack/lab kubelets");
-    let _controller = lab.controller().await;
+    let controller = lab.controller().await;
     lab.create(&records::manifests(HOME)).await;
     lab.starts_on(APP, HOME).await;
     eventually("the first record", async || !records.all().is_empty()).await;
@@ -34,6 +34,7 @@ async fn writers_overlap_only_without_a_fence() {
     for round in 1..=rounds {
         let policy = json!({"suspectAfter": "5s", "fenceAfter": "15s", "paused": false});
         trial.lab.policy("default", policy).await;
+        controller.has_probes("answering", 2).await;
         println!("round {round}, power loss: {}", trial.power_loss().await);
         println!("round {round}, hung kubelet: {}", trial.hung_kubelet().await);
         trial.lab.policy("default", json!({"paused": true})).await;
@@ -41,6 +42,10 @@ async fn writers_overlap_only_without_a_fence() {
         if round < rounds {
             trial.clear_up().await;
         }
+    }
+    for node in [HOME, SPARE] {
+        let lines = kubelets.console(node).matches("TLS handshake error").count();
+        assert_eq!(lines, 0, "the probe has written into the log of {node}");
     }
 }
 

@@ -13,6 +13,7 @@ mod neighbours;
 mod no_eviction;
 mod operation;
 mod overlap;
+mod probes;
 mod providers;
 mod recovery;
 mod renewal;

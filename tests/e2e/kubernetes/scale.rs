@@ -1,6 +1,7 @@
 //! The controller's memory in a cluster of the largest size that Kubernetes supports.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use fencegate_sim::Machine;
@@ -8,10 +9,12 @@ use fencegate_sim::redfish::Bmc;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::lab::api::{ATTACHMENTS, FENCES, Kube, NODES, items};
+use super::lab::port::KubeletPort;
 use super::lab::workloads::object;
 use super::lab::{CSI_DRIVER, ControlPlane, LEASES, POLICIES};
 use crate::bench::{Section, grouped, sized, usage};
@@ -20,8 +23,11 @@ use crate::support::{Gateway, PASSWORD, Process};
 const MACHINES_PER_BMC: usize = 100;
 const RENEW_INTERVAL: Duration = Duration::from_secs(10);
 const RENEWALS: u32 = 3;
-const STORM: Duration = Duration::from_secs(60);
-const GOAL_MIB: f64 = 128.0;
+/// How long a storm is watched once every node has its NodeFence.
+const AFTERMATH: Duration = Duration::from_secs(30);
+const LONGEST_STORM: Duration = Duration::from_secs(15 * 60);
+const GOAL_MIB: f64 = 160.0;
+const GOAL_PERCENT: f64 = 25.0;
 
 fn nodes() -> usize {
     sized(5000)
@@ -37,7 +43,11 @@ async fn controller_memory() {
     plane.silence();
     let machines: Vec<Machine> = (0..nodes()).map(|_| Machine::new()).collect();
     let (_bmcs, gateway) = gateway(&machines).await;
-    for_each_node(async |n| register(&kube, n, &machines[n]).await).await;
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).unwrap();
+    let port = KubeletPort::open(Ipv4Addr::LOCALHOST.into()).await;
+    for_each_node(async |n| register(&kube, n, &machines[n], &port).await).await;
     let size = kube.get(&format!("{NODES}/node-0")).await.unwrap().to_string().len();
     // A small machine renews the Leases more slowly than 5,000 kubelets would.
     let patient = json!({"suspectAfter": "1h", "fenceAfter": "never"});
@@ -52,12 +62,12 @@ async fn controller_memory() {
     controller.ready(async || has_logged(&format!("watching {} nodes", nodes()))).await;
 
     let process = controller.id();
-    // Gives the peak of its memory so far.
+    // Says whether it has kept within the goals.
     let mut report = |state: &str, (began, cpu_before): (Instant, f64)| {
         let share = 100.0 * (usage::cpu_of(process) - cpu_before) / began.elapsed().as_secs_f64();
         let memory = usage::peak_memory(process);
         section.row(format!("{}, {state} | {memory:.0} MiB | {share:.0}%", grouped(nodes())));
-        memory
+        memory <= GOAL_MIB && share <= GOAL_PERCENT
     };
 
     let (began, cpu_before) = (Instant::now(), usage::cpu_of(process));
@@ -66,17 +76,24 @@ async fn controller_memory() {
         sleep_until(began + RENEW_INTERVAL * round).await;
     }
     let rate = nodes() as f64 * f64::from(RENEWALS) / began.elapsed().as_secs_f64();
-    let calm = report(&format!("renewing {rate:.0} Leases a second"), (began, cpu_before));
+    let probed = grouped(port.connections_so_far());
+    let state = format!("{probed} probed, renewing {rate:.0} Leases a second");
+    let calm = report(&state, (began, cpu_before));
 
     let storm_began = (Instant::now(), usage::cpu_of(process));
     let watchful = json!({"spec": {"suspectAfter": "12s"}});
     kube.merge(&format!("{POLICIES}/default"), watchful).await;
-    sleep(STORM).await;
-    let opened = grouped(count(&kube, FENCES).await);
-    let storm = report(&format!("all silent, {opened} NodeFences after {STORM:?}"), storm_began);
+    port.die();
+    while count(&kube, FENCES).await < nodes() {
+        assert!(storm_began.0.elapsed() < LONGEST_STORM, "some silent nodes get no NodeFence");
+        sleep(Duration::from_secs(2)).await;
+    }
+    let opened = storm_began.0.elapsed().as_secs();
+    sleep(AFTERMATH).await;
+    let storm = report(&format!("all silent, each with a NodeFence after {opened} s"), storm_began);
 
     assert!(machines.iter().all(|machine| machine.commands().is_empty()));
-    section.goal(&format!("at most {GOAL_MIB} MiB"), calm.max(storm) <= GOAL_MIB);
+    section.goal(&format!("at most {GOAL_MIB} MiB and a quarter of a core"), calm && storm);
     section.note(&format!("A Node is {} bytes of JSON.", grouped(size)));
     section.publish();
 }
@@ -109,13 +126,15 @@ async fn gateway(machines: &[Machine]) -> (Vec<Bmc>, Gateway) {
 }
 
 /// A Node, its Lease, and an attached volume, which makes its silence an incident.
-async fn register(kube: &Kube, n: usize, machine: &Machine) {
+async fn register(kube: &Kube, n: usize, machine: &Machine, port: &KubeletPort) {
     let name = format!("node-{n}");
     let lease = json!({"holderIdentity": name, "leaseDurationSeconds": 40});
     let source = json!({"persistentVolumeName": format!("pvc-{}", machine.uuid())});
     let attachment = json!({"attacher": CSI_DRIVER, "nodeName": name, "source": source});
+    let mut node = node(&name, machine);
+    port.announce_in(&mut node);
     for (path, object) in [
-        (NODES, node(&name, machine)),
+        (NODES, node),
         (LEASES, json!({"metadata": {"name": name}, "spec": lease})),
         (ATTACHMENTS, json!({"metadata": {"name": format!("csi-{n:064}")}, "spec": attachment})),
     ] {
@@ -162,7 +181,6 @@ fn node(name: &str, machine: &Machine) -> Value {
             "allocatable": room,
             "conditions": conditions,
             "images": Vec::from_iter(images),
-            "addresses": [{"type": "Hostname", "address": name}],
             "nodeInfo": {"systemUUID": machine.uuid(), "bootID": uuid::Uuid::new_v4()},
         },
     })

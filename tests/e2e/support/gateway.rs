@@ -23,7 +23,9 @@ pub type Client = FencingServiceClient<Channel>;
 
 /// The built binary, with nothing of the test's environment.
 pub fn fencegate() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fencegate"));
+    // `hack/bench --binary` measures another build.
+    let other = std::env::var_os("FENCEGATE_BENCH_BINARY");
+    let mut command = Command::new(other.unwrap_or_else(|| env!("CARGO_BIN_EXE_fencegate").into()));
     command.env_clear();
     command
 }

@@ -40,7 +40,12 @@ pub async fn rerun() {
     }
     let scratch = TempDir::with_prefix("fencegate-").unwrap();
     let mut command = tokio::process::Command::from(isolated(&["bash", "-c", SCRIPT, "bash"]));
-    command.arg(env::current_exe().unwrap()).args([&test, "--exact", "--nocapture"]);
+    command.arg(env::current_exe().unwrap()).args([
+        &test,
+        "--exact",
+        "--nocapture",
+        "--include-ignored",
+    ]);
     command.env(MARK, "1").env("IP", ip).env("TMPDIR", scratch.path());
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
 

@@ -2,7 +2,7 @@ use super::*;
 use crate::controller::crd::{self, Policy};
 
 /// Nodes n1 to n5, of which n1 to n3 are the control plane. All renewed at time zero.
-fn cache() -> ClusterCache {
+pub fn cache() -> ClusterCache {
     let mut cache = ClusterCache::default();
     cache.policies.insert("default".into(), Policy::default());
     for number in 1..=5 {
@@ -16,7 +16,7 @@ fn cache() -> ClusterCache {
     cache
 }
 
-fn renew(cache: &mut ClusterCache, nodes: &[&str], now: u64) {
+pub fn renew(cache: &mut ClusterCache, nodes: &[&str], now: u64) {
     // The kubelets' clocks run backwards, which must not matter.
     let heartbeat =
         Heartbeat { renewed: time(-(now as i64)), stored: None, lease_duration: seconds(40) };

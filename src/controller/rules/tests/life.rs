@@ -4,7 +4,7 @@ use crate::controller::rules::life::SignsOfLife;
 /// The term began at second 1000 of the API server's clock, and found n1 in its boot b1.
 fn leader() -> SignsOfLife {
     let mut life = SignsOfLife::default();
-    life.term_began = Some(time(1000));
+    life.api_time_at_zero = Some(time(1000));
     life.observe_boot("n1", Some("b1".into()), seconds(2));
     life
 }

@@ -8,6 +8,7 @@ mod hand_back;
 mod isolation;
 mod life;
 mod plan;
+mod probes;
 mod recovery;
 mod retention;
 
@@ -81,14 +82,14 @@ fn hung(origin: Origin) -> Facts {
     facts.beat(LAST_BEAT);
     assert_eq!(facts.next(), Step::ReadPower);
     facts.target = Some("n1".into());
-    facts.reading = Some(Ok(Reading { off: false, state: "on".into(), held: false }));
+    facts.reading = Some(Ok(Reading { state: "on".into(), ..Reading::default() }));
     facts
 }
 
 /// The same, with the machine off.
 fn dead(origin: Origin) -> Facts {
     let mut facts = hung(origin);
-    facts.reading = Some(Ok(Reading { off: true, state: "off".into(), held: false }));
+    facts.reading = Some(Ok(Reading { off: true, state: "off".into(), ..Reading::default() }));
     facts
 }
 

@@ -1,15 +1,16 @@
-//! The controller as the simulation runs it. Only its watches are stand-ins.
+//! The controller as the simulation runs it. Only its watches and probes are stand-ins.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::api::{Change, Watch};
 use super::client::Client;
 use crate::controller::cluster::{Cluster, LeaseObject, NodeObject};
 use crate::controller::crd::{Coverage, FencingPolicy, NodeFence};
 use crate::controller::leader::Election;
+use crate::controller::prober::Prober;
 use crate::controller::term::{Term, dispatch};
 use crate::controller::watches::Cached;
 use crate::controller::{Controller, gateway, metrics};
@@ -21,22 +22,32 @@ const WATCH_DELAY: Duration = Duration::from_millis(500);
 pub async fn run(client: kube::Client, identity: String) {
     let namespace = client.default_namespace().to_owned();
     let mut election = Election::new(client.clone(), &namespace, &identity);
+    let started = Instant::now();
     let controller = Arc::new(Controller {
         cluster: Cluster::new(client, namespace, &identity),
         gateway: gateway::Gateway::new(Arc::new(Client)),
         metrics: metrics::Metrics::new().0,
+        prober: Prober::new(started, 0, &mut <_>::default()),
         own_node: None,
+        started,
         wall_clock,
     });
-    loop {
-        let deadline = election.win().await;
-        let term = Term::new(Arc::clone(&controller), Arc::clone(&deadline));
-        tokio::select! {
-            biased;
-            () = election.keep(&deadline) => {}
-            () = follow(&term) => {}
-            () = dispatch(&term) => {}
+    let terms = async {
+        loop {
+            let deadline = election.win(|_| std::future::pending()).await;
+            let term = Term::new(Arc::clone(&controller), Arc::clone(&deadline));
+            tokio::select! {
+                biased;
+                () = election.keep(&deadline) => {}
+                () = follow(&term) => {}
+                () = dispatch(&term) => {}
+            }
         }
+    };
+    tokio::select! {
+        biased;
+        () = super::probes::run(controller.prober.answers()) => {}
+        () = terms => {}
     }
 }
 

@@ -25,6 +25,10 @@ const ELSEWHERE: &str = "elsewhere";
 pub struct Kubelet {
     /// The machine's run in which it hangs, and until when. Its pods run on.
     hung: Option<(Option<usize>, Duration)>,
+    /// Its kernel hangs too. Its pods count as running, since their writes may be on their way.
+    has_panicked: bool,
+    /// When its last two heartbeats arrived.
+    renewals: [Duration; 2],
     /// The run whose boot id it has posted.
     booted: Option<usize>,
     /// The run in which it last started each pod, by UID.
@@ -59,7 +63,27 @@ pub fn start(at: usize) {
 pub fn hang_kubelet(world: &mut World, at: usize, until: Option<Duration>) {
     world.note(format_args!("the kubelet of m{at} hangs until {until:?}"));
     let run = world.machines[at].power.run();
-    world.cluster.kubelets[at].hung = Some((run, until.unwrap_or(Duration::MAX)));
+    let kubelet = &mut world.cluster.kubelets[at];
+    (kubelet.hung, kubelet.has_panicked) = (Some((run, until.unwrap_or(Duration::MAX))), false);
+}
+
+pub fn panic_kernel(world: &mut World, at: usize) {
+    hang_kubelet(world, at, None);
+    world.note(format_args!("the kernel of m{at} panics"));
+    world.cluster.kubelets[at].has_panicked = true;
+}
+
+/// Whether it answers on the network.
+pub fn is_kernel_alive(world: &World, at: usize) -> bool {
+    let is_connected =
+        world.machines[at].power.is_on() && cut_off_since(world, at, BarrierKind::Port).is_none();
+    is_kubelet_alive(world, at) || (is_connected && !world.cluster.kubelets[at].has_panicked)
+}
+
+/// How long its Lease has stood still, or had until a moment ago.
+pub fn silence_of(world: &World, at: usize) -> Duration {
+    let [before, last] = world.cluster.kubelets[at].renewals;
+    world.now() - if world.now() - last < millis(100) { before } else { last }
 }
 
 pub fn revive_kubelet(world: &mut World, at: usize) {
@@ -115,6 +139,7 @@ fn tick(world: &mut World, at: usize) {
     let (renewed, transit) = (json!(world.wall_clock()), world.below(millis(1900)));
     let renew = move |world: &mut World| {
         world.note(format_args!("  m{at} heartbeats"));
+        world.cluster.kubelets[at].renewals = [world.cluster.kubelets[at].renewals[1], world.now()];
         change_object(world, LEASES, &format!("m{at}"), |it| it["spec"]["renewTime"] = renewed);
     };
     if is_late {

@@ -5,6 +5,7 @@ mod client;
 mod controller;
 mod kubelet;
 mod laggards;
+mod probes;
 mod server;
 mod taints;
 mod verdicts;
@@ -46,6 +47,8 @@ pub struct Cluster {
     outage_ends: Option<Duration>,
     /// An admin has deleted a NodeFence.
     is_overruled: bool,
+    /// A person has asked for a fence.
+    was_asked: bool,
 }
 
 pub fn start(scenario: &Scenario) {
@@ -57,6 +60,9 @@ pub fn start(scenario: &Scenario) {
             Setting::SlowKubelets => spec["fenceAfter"] = "15s".into(),
             Setting::Quorum => spec["quorums"] = json!([{"nodeSelector": {}, "maxDown": 1}]),
             _ => {}
+        }
+        if world.rng.bool() {
+            spec["unreachableAfter"] = "3s".into();
         }
         if !scenario.barriers.is_empty() {
             spec["isolate"] = world.rng.choice(["WhenPowerUnknown", "Always"]).into();
@@ -96,7 +102,8 @@ fn inject_node_fault(world: &mut World) {
             press_button(world, at);
         }
         0..=1 => switch_machine(world, at, false, Cause::Outside),
-        2..=4 => hang_kubelet(world, at, None),
+        2..=3 => hang_kubelet(world, at, None),
+        4 => kubelet::panic_kernel(world, at),
         5 => {
             let until = world.now() + world.below(secs(10));
             hang_kubelet(world, at, Some(until));
@@ -113,6 +120,7 @@ fn inject_node_fault(world: &mut World) {
 /// False if the name is taken.
 fn fence_by_hand(world: &mut World, name: &str, node: &str) -> bool {
     let is_new = world.cluster.objects.get(FENCES, name).is_none();
+    world.cluster.was_asked = true;
     if is_new {
         let metadata = json!({"name": name, "generateName": format!("{node}-")});
         create_object(world, FENCES, json!({"metadata": metadata, "spec": {}}));

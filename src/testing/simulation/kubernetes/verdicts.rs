@@ -4,9 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::api::{LEASES, NODES};
+use super::kubelet::silence_of;
 use super::server::text;
 use super::taints::is_tainted;
 use crate::testing::simulation::scenario::{Fault, Setting};
+use crate::testing::simulation::secs;
 use crate::testing::simulation::truth::HoldStatus;
 use crate::testing::simulation::world::{Promise, World};
 
@@ -55,6 +57,10 @@ pub fn judge_switch_off(world: &mut World, node: &str) {
     // A leader that is new, paused or badly informed cannot know of the other node.
     let is_informed =
         ![Fault::Crash, Fault::Pause, Fault::Network].iter().any(|it| world.scenario.has(*it));
+    // No wait in the policy is shorter, whatever the probes say.
+    if is_informed && !world.cluster.was_asked && silence_of(world, at) < secs(3) {
+        world.violate(Promise::Guards, format_args!("{node} is fenced, and heartbeats"));
+    }
     if world.scenario.setting == Setting::Quorum && is_informed {
         let lease = world.cluster.objects.get(LEASES, &format!("m{}", 1 - at)).unwrap();
         let renewed: Timestamp = text(&lease["spec"]["renewTime"]).parse().unwrap();

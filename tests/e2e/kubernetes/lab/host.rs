@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::api::{ATTACHMENTS, Kube, Mirror, NODES, PODS, is_true, items, name, text};
+use super::port::KubeletPort;
 
 pub const CSI_DRIVER: &str = "disks.lab.invalid";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -23,6 +24,9 @@ pub struct Host {
     /// What the kubelet truly runs on.
     pub machine: Machine,
     frozen: AtomicBool,
+    panicked: AtomicBool,
+    /// Without one, the controller does not probe it.
+    pub port: Option<KubeletPort>,
     /// The test has made it fail, or asked for its fence.
     pub fair_game: AtomicBool,
     pub renewed: Mutex<Instant>,
@@ -41,9 +45,9 @@ pub struct Surroundings {
 
 impl Host {
     pub fn new(name: &str, machine: Machine) -> Self {
-        let (frozen, fair_game) = Default::default();
+        let (frozen, panicked, port, fair_game) = Default::default();
         let (renewed, is_cut_off) = (Instant::now().into(), Mutex::new(Box::new(|| false) as _));
-        Self { name: name.into(), machine, frozen, fair_game, renewed, is_cut_off }
+        Self { name: name.into(), machine, frozen, panicked, port, fair_game, renewed, is_cut_off }
     }
 
     pub fn lose_power(&self) {
@@ -57,8 +61,24 @@ impl Host {
         self.frozen.store(true, SeqCst);
     }
 
+    /// Its kernel stops answering too, until the machine is power-cycled.
+    pub fn panic(&self) {
+        self.panicked.store(true, SeqCst);
+        self.hang();
+        self.port.iter().for_each(KubeletPort::die);
+    }
+
+    pub fn has_panicked(&self) -> bool {
+        self.panicked.load(SeqCst)
+    }
+
+    pub fn port(&self) -> &KubeletPort {
+        self.port.as_ref().unwrap()
+    }
+
     pub fn thaw(&self) {
         self.frozen.store(false, SeqCst);
+        self.panicked.store(false, SeqCst);
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -72,7 +92,7 @@ impl Host {
 
     pub async fn register(&self, kube: &Kube) {
         let name = &self.name;
-        let node = json!({
+        let mut node = json!({
             "metadata": {
                 "name": name,
                 "labels": {"kubernetes.io/hostname": name},
@@ -80,6 +100,7 @@ impl Host {
             },
             "status": {"nodeInfo": {"systemUUID": self.machine.uuid()}},
         });
+        self.port.iter().for_each(|port| port.announce_in(&mut node));
         kube.call("POST", NODES, &node).await.unwrap();
         let drivers = json!([{"name": CSI_DRIVER, "nodeID": name}]);
         let csi_node = json!({"metadata": {"name": name}, "spec": {"drivers": drivers}});
@@ -94,10 +115,12 @@ impl Host {
         let mut power = self.machine.watch();
         loop {
             if !*power.borrow_and_update() {
+                self.port.iter().for_each(KubeletPort::die);
                 _ = power.changed().await;
                 self.thaw();
                 continue;
             }
+            self.port.iter().for_each(KubeletPort::start);
             let boot_id = uuid::Uuid::new_v4().to_string();
             tokio::select! {
                 biased;

@@ -3,10 +3,12 @@
 pub mod api;
 mod host;
 mod plane;
+pub mod port;
 pub mod real;
 mod relay;
 pub mod workloads;
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -20,6 +22,7 @@ use tokio::time::timeout;
 use api::{Kube, Mirror, condition, is_out_of_service, is_true, items, name, text};
 pub use host::{CSI_DRIVER, Host, LEASES};
 pub use plane::{CHART, ControlPlane};
+use port::KubeletPort;
 use relay::Audit;
 pub use relay::{Call, Fate, Relay};
 use workloads::{SPARE, object, template, volume, workload};
@@ -33,7 +36,7 @@ pub const LEADER: &str =
     "/apis/coordination.k8s.io/v1/namespaces/fencegate/leases/fencegate-controller";
 
 /// Each control plane takes 450 MiB, and a core while it starts.
-static ROOM: Semaphore = Semaphore::const_new(2);
+pub static ROOM: Semaphore = Semaphore::const_new(2);
 
 pub struct Setup<'a> {
     /// Besides the spare.
@@ -42,6 +45,8 @@ pub struct Setup<'a> {
     /// reports the node's UUID all the same.
     pub miswired: &'a [(&'a str, bool)],
     pub renew_interval: Duration,
+    /// The simulated kubelets have a port to probe, by turns on IPv4 and on IPv6.
+    pub is_probed: bool,
     /// In place of the simulated kubelets.
     pub real: Option<real::Kubelets>,
     /// Adjusts the gateway's configuration.
@@ -56,6 +61,7 @@ impl Default for Setup<'_> {
             nodes: &[],
             miswired: &[],
             renew_interval: Duration::from_secs(1),
+            is_probed: false,
             real: None,
             configure: |_| {},
             overrides: json!({}),
@@ -97,6 +103,10 @@ impl Controller {
         let line = format!("\nfencegate_controller_{line}\n");
         eventually(&line, async || self.metrics().await.contains(&line)).await;
     }
+
+    pub async fn has_probes(&self, state: &str, count: usize) {
+        self.shows(&format!("kubelet_probes{{state=\"{state}\"}} {count}")).await;
+    }
 }
 
 impl Lab {
@@ -136,9 +146,20 @@ impl Lab {
                     }
                     machine
                 });
-            let host = Arc::new(Host::new(name, machine.unwrap_or_else(|| wired.clone())));
+            let mut host = Host::new(name, machine.unwrap_or_else(|| wired.clone()));
+            if setup.is_probed {
+                let loopbacks: [IpAddr; 2] =
+                    [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+                host.port = Some(KubeletPort::open(loopbacks[index % 2]).await);
+            }
+            let host = Arc::new(host);
             if let Some(kubelets) = setup.real.clone() {
-                simulations.spawn(kubelets.run(Arc::clone(&host), plane.path("admin.kubeconfig")));
+                let kubeconfig = plane.path("admin.kubeconfig");
+                simulations.spawn(kubelets.run(
+                    Arc::clone(&host),
+                    kubeconfig,
+                    setup.renew_interval,
+                ));
             } else {
                 host.register(&kube).await;
                 simulations.spawn(Arc::clone(&host).run(around.clone()));

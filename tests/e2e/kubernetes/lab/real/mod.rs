@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
 use super::host::{CSI_DRIVER, Host};
-use crate::support::{Process, lab, run, sandbox};
+use crate::support::{Process, free_port, lab, run, sandbox};
 
 const PROGRAMS: [&str; 6] =
     ["kubelet", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox-static"];
@@ -25,6 +25,7 @@ const POLL: Duration = Duration::from_millis(25);
 #[derive(Clone)]
 pub struct Kubelets {
     programs: [PathBuf; 6],
+    ip: PathBuf,
     /// It goes with the sandbox.
     folder: PathBuf,
 }
@@ -37,17 +38,29 @@ impl Kubelets {
             sandbox::rerun().await;
             return None;
         }
-        // A kubelet takes no address from 127.0.0.0/8.
-        let mut add_address = Command::new(ip);
-        add_address.args(["address", "add", "192.0.2.1/32", "dev", "lo"]);
-        run(add_address).await.exits(0);
-
         let folder = std::env::temp_dir();
         for (name, script) in SCRIPTS {
             fs::write(folder.join(name), script).unwrap();
             fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755)).unwrap();
         }
-        Some(Self { programs, folder })
+        let kubelets = Self { programs, ip, folder };
+        // A kubelet takes no address from 127.0.0.0/8.
+        kubelets.ip("address add 192.0.2.1/32 dev lo").await;
+        // Other rules can then go before the one for local addresses.
+        kubelets.ip("rule add pref 100 lookup local").await;
+        kubelets.ip("rule del pref 0").await;
+        Some(kubelets)
+    }
+
+    async fn ip(&self, arguments: &str) {
+        let mut command = Command::new(&self.ip);
+        command.args(arguments.split(' '));
+        run(command).await.exits(0);
+    }
+
+    /// What the node has printed since it last booted.
+    pub fn console(&self, node: &str) -> String {
+        fs::read_to_string(self.folder.join(node).join("console.log")).unwrap()
     }
 
     /// The folder that holds a folder for each volume.
@@ -56,7 +69,10 @@ impl Kubelets {
     }
 
     /// Boots the node whenever its machine comes on, and kills all on it when it goes off.
-    pub async fn run(self, host: Arc<Host>, kubeconfig: PathBuf) {
+    pub async fn run(self, host: Arc<Host>, kubeconfig: PathBuf, renew_interval: Duration) {
+        let port = free_port();
+        // The shared kernel would go on answering for a node that is dead.
+        let silence = format!("pref 1 ipproto tcp sport {port} blackhole");
         let folder = self.folder.join(&host.name);
         fs::create_dir(&folder).unwrap();
         let mut power = host.machine.watch();
@@ -67,7 +83,8 @@ impl Kubelets {
             let mut command = Command::new("unshare");
             command.args(["--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child"]);
             command.arg(self.folder.join("boot")).args([&host.name, &host.machine.uuid()]);
-            command.arg(&kubeconfig).arg(CSI_DRIVER).arg(self.volumes()).args(&self.programs);
+            command.arg(&kubeconfig).arg(CSI_DRIVER).arg(self.volumes()).arg(port.to_string());
+            command.arg(renew_interval.as_secs().to_string()).args(&self.programs);
             command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(&folder);
             let mut node = Process::spawn(&mut command, &folder.join("console.log"));
             let init = loop {
@@ -86,15 +103,24 @@ impl Kubelets {
                     () = sleep(POLL) => {}
                 }
                 assert_eq!(node.exit_status(), None, "{} has crashed", host.name);
+                if host.has_panicked() {
+                    break;
+                }
                 if host.is_frozen() && !std::mem::replace(&mut is_hung, true) {
                     kill_process(init, Signal::USR1).unwrap();
                 }
             }
+            self.ip(&format!("rule add {silence}")).await;
             kill_process(init, Signal::KILL).unwrap();
             // PID 1 is the last of its namespace to be reaped.
             while node.exit_status().is_none() {
                 sleep(POLL).await;
             }
+            if host.has_panicked() {
+                _ = power.changed().await;
+            }
+            _ = power.wait_for(|on| *on).await;
+            self.ip(&format!("rule del {silence}")).await;
         }
     }
 }
