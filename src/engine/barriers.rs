@@ -11,7 +11,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Engine, calls, gate};
-use crate::rules::{Chore, Exchange, Move, RowId, State, isolation};
+use crate::rules::{BarrierStep, Exchange, Move, RowId, State, isolation};
 
 /// Starts a keeper for each barrier that is sent here, or wakes the one that it has.
 pub async fn supervise(engine: Arc<Engine>, mut rows: mpsc::UnboundedReceiver<RowId>) {
@@ -32,27 +32,29 @@ pub async fn supervise(engine: Arc<Engine>, mut rows: mpsc::UnboundedReceiver<Ro
 async fn keep(engine: Arc<Engine>, row: RowId, wake: Arc<Notify>) {
     let next = |state: &mut State| {
         let placement = state.placements.0.get(row)?;
-        let (chore, due) = placement.next_chore(state.now.instant);
-        let next = (chore, due, placement.live.barrier.clone(), placement.live.limit);
-        if chore == Chore::Forget && due <= state.now.instant {
+        let (step, due) = placement.next_step(state.now.instant);
+        let next = (step, due, placement.live.barrier.clone(), placement.live.limit);
+        if step == BarrierStep::Forget && due <= state.now.instant {
             state.placements.forget(row, &mut state.effects);
             return None;
         }
         Some(next)
     };
-    while let Some((chore, due, barrier, limit)) = engine.state(next) {
+    while let Some((step, due, barrier, limit)) = engine.state(next) {
         let (due, call) = (Instant::from(due), calls::begin(Urgency::Fencing, limit));
-        match (chore, barrier) {
+        match (step, barrier) {
             _ if due > Instant::now() => drop(timeout_at(due, wake.notified()).await),
-            (Chore::Forget, _) => {}
+            (BarrierStep::Forget, _) => {}
             // Only a reload can bring it back.
             (_, None) => wake.notified().await,
-            (Chore::Read, Some(barrier)) => {
+            (BarrierStep::Read, Some(barrier)) => {
                 let result = calls::to_barrier(&*barrier, "read", &call, barrier.read(&call)).await;
                 let read = exchange(&engine, &call, result);
                 engine.state(|state| isolation::observe_barrier(state, row, read));
             }
-            (Chore::Send(to), Some(barrier)) => send(&engine, row, to, &*barrier, &call).await,
+            (BarrierStep::Send(to), Some(barrier)) => {
+                send(&engine, row, to, &*barrier, &call).await
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use super::observation::Observation;
 const FENCING_LIMIT: Duration = Duration::from_secs(30);
 const ROUTINE_LIMIT: Duration = Duration::from_secs(20);
 /// For a device that has never answered. Most such are dead, and each probe holds a descriptor.
-const STRANGER_LIMIT: Duration = Duration::from_secs(17);
+const FIRST_CONTACT_LIMIT: Duration = Duration::from_secs(17);
 /// Past this, a request that nobody needs takes noticeable time from one that is needed.
 const SLOW: Duration = Duration::from_millis(500);
 
@@ -87,7 +87,7 @@ impl Pace {
     pub fn long_limit(self, device_timeout: Duration, urgency: Urgency) -> Duration {
         let least = match (urgency, self.usual) {
             (Urgency::Fencing, _) => FENCING_LIMIT,
-            (_, None) => STRANGER_LIMIT,
+            (_, None) => FIRST_CONTACT_LIMIT,
             _ => ROUTINE_LIMIT,
         };
         (self.usual() * 4).clamp(least, Self::MAX_CALL).max(device_timeout)
