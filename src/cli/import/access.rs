@@ -9,26 +9,27 @@ use rustls::pki_types::pem::PemObject;
 
 use super::links::Links;
 use super::machines::{Machine, Password, Tls};
-use super::{Args, address};
+use super::{Sources, address};
 use crate::cli::input;
 use crate::config;
 
 const MAX_FILE_MIB: u64 = 4;
 
 pub struct Access<'a> {
-    args: &'a Args,
+    args: &'a Sources,
     password: Option<Password>,
     ca_file: Option<String>,
+    ca_text: String,
     authorities: Vec<CertificateDer<'static>>,
     registry: Registry,
     links: Links,
 }
 
 impl<'a> Access<'a> {
-    pub async fn new(args: &'a Args) -> Result<Self, String> {
-        let (password, ca_file, authorities, registry) = Default::default();
+    pub async fn new(args: &'a Sources) -> Result<Self, String> {
+        let (password, ca_file, ca_text, authorities, registry) = Default::default();
         let links = Links::new(args).await?;
-        let mut access = Self { args, password, ca_file, authorities, registry, links };
+        let mut access = Self { args, password, ca_file, ca_text, authorities, registry, links };
         if args.username.as_deref().is_some_and(|name| !config::is_one_line(name)) {
             return Err("--username is too long, or holds a control character".into());
         }
@@ -42,9 +43,14 @@ impl<'a> Access<'a> {
             access.authorities =
                 (all.ok().filter(|all| !all.is_empty() && all.iter().all(is_whole)))
                     .ok_or("--ca holds no certificate, or a damaged one; name a PEM file")?;
-            access.ca_file = Some(file);
+            (access.ca_file, access.ca_text) = (Some(file), text);
         }
         Ok(access)
+    }
+
+    /// What the file of `--ca` holds.
+    pub fn ca_text(&self) -> &str {
+        &self.ca_text
     }
 
     /// Completes the machine, and has its driver check it. Contacts nothing.
@@ -74,7 +80,7 @@ impl<'a> Access<'a> {
     }
 
     fn choose_trust(&self, machine: &mut Machine) -> Result<(), String> {
-        let Args { pin, insecure, identify, .. } = *self.args;
+        let Sources { pin, insecure, identify, .. } = *self.args;
         if address::is_plain_http(&machine.address) && machine.password.is_some() {
             if identify && !insecure {
                 return Err("plain HTTP would show its password to the network; \

@@ -11,16 +11,17 @@ use secrecy::ExposeSecret;
 use super::access::Access;
 use super::document::Document;
 use super::machines::MachineList;
-use super::{Args, metal3, objects, render, secrets, sheet, wiring};
+use super::secrets::{Logins, Taken};
+use super::{Sources, metal3, objects, render, sheet, wiring};
 use crate::config::fuzz::{PASSWORD_FILE, load};
 
 /// In the seeds' passwords.
 const MARK: &str = "Hunter2";
 
 /// They name no file but the input, which is not read.
-static ARGS: LazyLock<Args> = LazyLock::new(|| {
-    let command = Args::augment_args(clap::Command::new("import"));
-    Args::from_arg_matches(&command.get_matches_from(["import", "-", "--insecure"])).unwrap()
+static ARGS: LazyLock<Sources> = LazyLock::new(|| {
+    let command = Sources::augment_args(clap::Command::new("import"));
+    Sources::from_arg_matches(&command.get_matches_from(["import", "-", "--insecure"])).unwrap()
 });
 
 pub fn document(bytes: &[u8]) -> bool {
@@ -56,7 +57,7 @@ pub fn document(bytes: &[u8]) -> bool {
         // One that has a file is not written.
         password.file = Some(PASSWORD_FILE.into());
     }
-    let yaml = render::configuration(&list, &secrets::store(&list.machines, None).unwrap());
+    let yaml = render::configuration(&list, &Logins::plan(&list.machines, "", Taken::new()));
     if is_sheet && is_marked && document.text.matches(MARK).count() == 1 {
         assert!(!yaml.contains(MARK) && !list.warnings.concat().contains(MARK), "{yaml}");
     }

@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use super::access::read_secret;
 use super::machines::{Machine, Tls};
 use super::wiring::{Kind, Link, Login, Secret};
-use super::{Args, address};
+use super::{Sources, address};
 use crate::config;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct Links {
 }
 
 impl Links {
-    pub async fn new(args: &Args) -> Result<Self, String> {
+    pub async fn new(args: &Sources) -> Result<Self, String> {
         let mut links = Self::default();
         for kind in Kind::ALL {
             if let Some(folder) = kind.login_folder(args) {

@@ -6,6 +6,7 @@
 
 mod access;
 mod address;
+mod bundle;
 mod columns;
 mod document;
 #[cfg(any(test, fuzzing))]
@@ -28,12 +29,16 @@ use std::time::Duration;
 
 use self::access::Access;
 use self::address::Protocol;
+pub(super) use self::bundle::bundle;
 use self::document::Document;
 use self::machines::MachineList;
 use self::nodes::Nodes;
+use self::secrets::{Logins, Taken};
 use super::output::{self, count};
 use super::remote::values;
 use super::{Exit, Fatal};
+
+const NONE_LEFT: &str = "no machine is left to import; see above";
 
 #[derive(clap::Args)]
 #[command(
@@ -41,6 +46,16 @@ use super::{Exit, Fatal};
                         --nodes > fencegate.yaml"
 )]
 pub struct Args {
+    #[command(flatten)]
+    sources: Sources,
+    /// The folder to write the input's passwords to; they are never printed
+    #[arg(long, value_name = "FOLDER")]
+    secrets: Option<PathBuf>,
+}
+
+// The flags that say which machines there are and how to reach them. `init` has them too.
+#[derive(clap::Args)]
+pub(super) struct Sources {
     /// CSV files, or BareMetalHosts and their Secrets as YAML or JSON; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -59,9 +74,6 @@ pub struct Args {
     /// The same for the switches
     #[arg(long, value_name = "FOLDER")]
     switch_login: Option<PathBuf>,
-    /// The folder to write the input's passwords to; they are never printed
-    #[arg(long, value_name = "FOLDER")]
-    secrets: Option<PathBuf>,
     /// Trust the BMC certificates that this authority issued
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -90,7 +102,7 @@ pub async fn run(args: Args) -> Result<Exit, Fatal> {
     let configuration = import(&args, &mut list).await;
     list.report();
     let Some(configuration) = configuration? else {
-        return Err(Fatal::not_done("no machine is left to import; see above"));
+        return Err(Fatal::not_done(NONE_LEFT));
     };
     output::print(configuration);
     if output::lost().is_some() {
@@ -107,9 +119,24 @@ pub async fn run(args: Args) -> Result<Exit, Fatal> {
 
 /// The configuration, unless every machine was left out.
 async fn import(args: &Args, list: &mut MachineList) -> Result<Option<String>, Fatal> {
-    let access = Access::new(args).await.map_err(Fatal::wrong_call)?;
-    read(args, list).await.map_err(Fatal::wrong_call)?;
+    let access = Access::new(&args.sources).await.map_err(Fatal::wrong_call)?;
+    read(&args.sources, list).await.map_err(Fatal::wrong_call)?;
     let folder = secrets::folder(args.secrets.as_deref(), list).map_err(Fatal::wrong_call)?;
+    complete(&args.sources, &access, list).await?;
+    if list.machines.is_empty() {
+        return Ok(None);
+    }
+    let logins = Logins::plan(&list.machines, &folder, Taken::default());
+    logins.store(&folder).map_err(Fatal::wrong_call)?;
+    Ok(Some(render::configuration(list, &logins)))
+}
+
+/// Gives each machine its login, trust, identity and name, or leaves it out.
+async fn complete(
+    args: &Sources,
+    access: &Access<'_>,
+    list: &mut MachineList,
+) -> Result<(), Fatal> {
     let nodes = match &args.nodes_file {
         Some(file) => Some(Nodes::from_file(file).await.map_err(Fatal::wrong_call)?),
         None if args.nodes => Some(Nodes::from_cluster(args.timeout).await?),
@@ -125,21 +152,17 @@ async fn import(args: &Args, list: &mut MachineList) -> Result<Option<String>, F
     });
     list.refuse_doubles();
     if args.pin || args.identify {
-        probe::run(list, &access, args).await;
+        probe::run(list, access, args).await;
         list.refuse_doubles();
     }
     if let Some(nodes) = nodes {
         nodes.name(list, args.identify);
     }
     wiring::settle_addresses(list);
-    if list.machines.is_empty() {
-        return Ok(None);
-    }
-    let logins = secrets::store(&list.machines, folder.as_deref()).map_err(Fatal::wrong_call)?;
-    Ok(Some(render::configuration(list, &logins)))
+    Ok(())
 }
 
-async fn read(args: &Args, list: &mut MachineList) -> Result<(), String> {
+async fn read(args: &Sources, list: &mut MachineList) -> Result<(), String> {
     // A host's Secret may be in another file.
     let mut objects = Vec::new();
     for file in &args.files {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::access::Access;
 use super::machines::{Machine, MachineList, Tls};
-use super::{Args, address};
+use super::{Sources, address};
 use crate::cli::output::{self, count};
 
 const AT_ONCE: usize = 64;
@@ -19,12 +19,12 @@ const TICK: Duration = Duration::from_millis(200);
 
 struct Probe<'a> {
     access: &'a Access<'a>,
-    args: &'a Args,
+    args: &'a Sources,
     /// Closed only at the end, since the machines of one chassis share a session.
     logged_in: Mutex<Vec<Arc<dyn Driver>>>,
 }
 
-pub async fn run(list: &mut MachineList, access: &Access<'_>, args: &Args) {
+pub async fn run(list: &mut MachineList, access: &Access<'_>, args: &Sources) {
     let probe = Probe { access, args, logged_in: Mutex::default() };
     let machines = mem::take(&mut list.machines);
     let bar = progress_bar(machines.len());

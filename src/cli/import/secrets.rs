@@ -1,6 +1,6 @@
 //! Puts the input's passwords into files, for the configuration to name.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -34,13 +34,19 @@ pub struct Names {
 
 #[derive(Default)]
 pub struct Logins {
+    /// The new ones.
     pub all: Vec<Entry>,
     /// In the machines' order.
     pub of_machines: Vec<Names>,
+    /// The files that the entries need in the folder, by their names.
+    pub files: Vec<(String, SecretString)>,
 }
 
+/// The entries that a configuration has already, each with its keys and values.
+pub type Taken = HashMap<String, BTreeMap<String, String>>;
+
 /// The folder of `--secrets`, which input with passwords must have.
-pub fn folder(flag: Option<&Path>, list: &MachineList) -> Result<Option<String>, String> {
+pub fn folder(flag: Option<&Path>, list: &MachineList) -> Result<String, String> {
     let has_secret = |machine: &Machine| {
         machine.password.is_some() || machine.links.iter().any(|it| !it.login.secrets.is_empty())
     };
@@ -49,66 +55,88 @@ pub fn folder(flag: Option<&Path>, list: &MachineList) -> Result<Option<String>,
                     pass --secrets FOLDER to have them written there"
             .into());
     }
-    flag.map(|folder| absolute("--secrets", folder)).transpose()
+    flag.map_or(Ok(String::new()), |folder| absolute("--secrets", folder))
 }
 
-/// Writes nothing unless every file is new or holds the same already.
-pub fn store(machines: &[Machine], folder: Option<&str>) -> Result<Logins, String> {
-    let folder = Path::new(folder.unwrap_or_default());
-    let (mut plan, mut of_machines) = (Plan::default(), Vec::new());
-    // The BMCs come first, so that their names do not depend on the other devices.
-    for machine in machines {
-        let login = machine.username.as_deref().zip(machine.password.as_ref());
-        let of_bmc = login.map(|(username, password)| {
-            let wish = if password.file.is_some() { Some(ANY) } else { machine.name.as_deref() };
-            let secrets = [(Secret::Password, password.clone())];
-            plan.entry(wish.unwrap_or_default(), Some(username), &secrets, folder)
-        });
-        of_machines.push(Names { of_bmc, of_links: Vec::new() });
+impl Logins {
+    /// A secret that is in one of the user's files stays there.
+    pub fn plan(machines: &[Machine], folder: &str, taken: Taken) -> Self {
+        Plan::new(folder, false, taken).make(machines)
     }
-    for (machine, names) in machines.iter().zip(&mut of_machines) {
-        for Link { kind, address, login: Login { username, secrets }, .. } in &machine.links {
-            let is_own = secrets.iter().any(|(_, password)| password.file.is_none());
-            let wish = host(address).filter(|_| is_own).unwrap_or(kind.device().to_lowercase());
-            names.of_links.push(plan.entry(&wish, username.as_deref(), secrets, folder));
+
+    /// Every secret gets a file in `folder`.
+    pub fn plan_copies(machines: &[Machine], folder: &str) -> Self {
+        Plan::new(folder, true, Taken::new()).make(machines)
+    }
+
+    /// Writes nothing unless every file is new or holds the same already.
+    pub fn store(&self, folder: &str) -> Result<(), String> {
+        let mut new = Vec::new();
+        for (name, secret) in &self.files {
+            let file = path(folder, name);
+            if !holds_already(&file, secret.expose_secret())? {
+                new.push((file, secret));
+            }
         }
-    }
-    let mut new = Vec::new();
-    for (file, secret) in &plan.files {
-        if !holds_already(file, secret.expose_secret())? {
-            new.push((file, secret));
+        for (file, secret) in new {
+            write(folder.as_ref(), &file, secret.expose_secret())
+                .map_err(|error| format!("cannot write {file}: {error}; check --secrets"))?;
         }
+        Ok(())
     }
-    for (file, secret) in new {
-        write(folder, file, secret.expose_secret())
-            .map_err(|error| format!("cannot write {file}: {error}; check --secrets"))?;
-    }
-    Ok(Logins { all: plan.entries, of_machines })
 }
 
 /// The entries so far, and the files that they need.
-#[derive(Default)]
-struct Plan {
-    entries: Vec<Entry>,
-    files: Vec<(String, SecretString)>,
+struct Plan<'a> {
+    folder: &'a str,
+    copies_all: bool,
+    existing: Taken,
+    logins: Logins,
     /// For each wish and user, the entries' names and secrets.
     known: HashMap<(String, Option<String>), Vec<Known>>,
     /// In lower case, since some file systems ignore case.
-    taken: HashSet<String>,
+    given: HashSet<String>,
     /// The last number given to each stem.
     uses: HashMap<String, usize>,
 }
 
 type Known = (String, Vec<(Secret, Password)>);
 
-impl Plan {
+impl<'a> Plan<'a> {
+    fn new(folder: &'a str, copies_all: bool, existing: Taken) -> Self {
+        let (logins, known, given, uses) = Default::default();
+        Self { folder, copies_all, existing, logins, known, given, uses }
+    }
+
+    fn make(mut self, machines: &[Machine]) -> Logins {
+        let mut of_machines = Vec::new();
+        // The BMCs come first, so that their names do not depend on the other devices.
+        for machine in machines {
+            let login = machine.username.as_deref().zip(machine.password.as_ref());
+            let of_bmc = login.map(|(username, password)| {
+                let wish =
+                    if password.file.is_some() { Some(ANY) } else { machine.name.as_deref() };
+                let secrets = [(Secret::Password, password.clone())];
+                self.entry(wish.unwrap_or_default(), Some(username), &secrets)
+            });
+            of_machines.push(Names { of_bmc, of_links: Vec::new() });
+        }
+        for (machine, names) in machines.iter().zip(&mut of_machines) {
+            for Link { kind, address, login: Login { username, secrets }, .. } in &machine.links {
+                let is_own = secrets.iter().any(|(_, password)| password.file.is_none());
+                let wish = host(address).filter(|_| is_own).unwrap_or(kind.device().to_lowercase());
+                names.of_links.push(self.entry(&wish, username.as_deref(), secrets));
+            }
+        }
+        Logins { of_machines, ..self.logins }
+    }
+
     /// The name of the entry for this login. The same wish and login get the same entry.
     fn entry(
         &mut self,
         wish: &str,
         username: Option<&str>,
         secrets: &[(Secret, Password)],
-        folder: &Path,
     ) -> String {
         fn content((key, it): &(Secret, Password)) -> (Secret, &str, Option<&str>) {
             (*key, it.secret.expose_secret(), it.file.as_deref())
@@ -120,20 +148,29 @@ impl Plan {
         {
             return name.clone();
         }
-        let name = self.unique_name(wish);
-        let mut values = Vec::from_iter(username.map(|it| ("username", it.to_owned())));
-        for (kind, Password { secret, file }) in secrets {
-            let file = file.clone().unwrap_or_else(|| {
-                let extension = if *kind == Secret::Password { "pw" } else { kind.name() };
-                let file = folder.join(format!("{name}.{extension}")).display().to_string();
-                self.files.push((file.clone(), secret.clone()));
-                file
-            });
-            values.push((kind.file_key(), file));
+        loop {
+            let name = self.unique_name(wish);
+            let mut values = Vec::from_iter(username.map(|it| ("username", it.to_owned())));
+            let mut files = Vec::new();
+            for (kind, Password { secret, file }) in secrets {
+                let file = file.clone().filter(|_| !self.copies_all).unwrap_or_else(|| {
+                    let extension = if *kind == Secret::Password { "pw" } else { kind.name() };
+                    let file = format!("{name}.{extension}");
+                    files.push((file.clone(), secret.clone()));
+                    path(self.folder, &file)
+                });
+                values.push((kind.file_key(), file));
+            }
+            let own = values.iter().map(|(key, value)| (key.to_string(), value.clone()));
+            match self.existing.get(&name) {
+                Some(theirs) if *theirs != own.collect::<BTreeMap<_, _>>() => continue,
+                Some(_) => {}
+                None => self.logins.all.push(Entry { name: name.clone(), values }),
+            }
+            self.logins.files.extend(files);
+            self.known.entry(key).or_default().push((name.clone(), secrets.into()));
+            return name;
         }
-        self.entries.push(Entry { name: name.clone(), values });
-        self.known.entry(key).or_default().push((name.clone(), secrets.into()));
-        name
     }
 
     /// It is fit for a file and for a Kubernetes Secret's key.
@@ -146,11 +183,15 @@ impl Plan {
         loop {
             *uses += 1;
             let name = if *uses == 1 { stem.into() } else { format!("{stem}-{uses}") };
-            if self.taken.insert(name.to_ascii_lowercase()) {
+            if self.given.insert(name.to_ascii_lowercase()) {
                 return name;
             }
         }
     }
+}
+
+fn path(folder: &str, name: &str) -> String {
+    Path::new(folder).join(name).display().to_string()
 }
 
 /// A gateway may be using the file, so another password in it is not replaced.

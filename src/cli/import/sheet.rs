@@ -10,7 +10,7 @@ use super::address::{self, Protocol};
 use super::columns::{self, Column};
 use super::document::Document;
 use super::machines::{Machine, MachineList, Password, Tls};
-use super::{Args, wiring};
+use super::{Sources, wiring};
 use crate::cli::output::count;
 use crate::config;
 
@@ -33,7 +33,7 @@ struct Header<'a> {
     wiring: wiring::Columns,
 }
 
-pub fn read(document: &Document, args: &Args, list: &mut MachineList) -> Result<(), String> {
+pub fn read(document: &Document, args: &Sources, list: &mut MachineList) -> Result<(), String> {
     let file = &document.name;
     if let Some(line) = document.legacy_line {
         list.warnings.push(format!(
@@ -151,7 +151,7 @@ impl Row {
 }
 
 impl<'a> Header<'a> {
-    fn new(row: &'a Row, args: &Args) -> Result<Self, String> {
+    fn new(row: &'a Row, args: &Sources) -> Result<Self, String> {
         if row.width() > MAX_COLUMNS {
             return Err(format!("there are more than {MAX_COLUMNS} columns; remove some"));
         }

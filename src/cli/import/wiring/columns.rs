@@ -7,7 +7,7 @@ use std::net::Ipv6Addr;
 
 use super::titles::{Meaning, Part, Title, interpret};
 use super::{Kind, Link, Login, MAX_ENTRIES, Secret};
-use crate::cli::import::Args;
+use crate::cli::import::Sources;
 use crate::cli::import::machines::{Machine, Password};
 use crate::config;
 
@@ -30,7 +30,7 @@ impl Columns {
     /// `titles` are those that say nothing about the BMC, with their places.
     pub fn new<'a>(
         titles: impl Iterator<Item = (usize, &'a str)>,
-        args: &Args,
+        args: &Sources,
     ) -> Result<Self, String> {
         let known = |(index, name): (usize, &str)| {
             Some(Column { index, name: name.into(), title: interpret(name)? })

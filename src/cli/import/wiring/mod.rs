@@ -8,7 +8,7 @@ use std::path::Path;
 
 pub use self::addresses::{Addresses, settle_addresses};
 pub use self::columns::Columns;
-use super::Args;
+use super::Sources;
 use super::machines::{Password, Tls};
 
 /// Of a machine's addresses, and of its links of one kind. The gateway takes no more.
@@ -44,7 +44,7 @@ impl Kind {
         }
     }
 
-    pub fn login_folder(self, args: &Args) -> Option<&Path> {
+    pub fn login_folder(self, args: &Sources) -> Option<&Path> {
         match self {
             Self::Outlet => args.pdu_login.as_deref(),
             Self::Port => args.switch_login.as_deref(),
