@@ -101,7 +101,7 @@ impl<'a> Access<'a> {
             }
             (Tls::Insecure, _) => {
                 machine.tls = Tls::Absent;
-                let note = "`disableCertificateVerification` is not kept, so the gateway may \
+                let note = "its wish to check no certificate is not kept, so the gateway may \
                             not trust its BMC; pass --pin, --ca or --insecure";
                 machine.notes.push(note.into());
             }

@@ -1,6 +1,10 @@
 //! Turns what people and Metal3 write for a BMC into a driver's address.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// What people type where there is no address. A search domain could make a host of one.
+const NO_HOSTS: [&str; 11] =
+    ["-", "yes", "no", "true", "false", "none", "null", "na", "tbd", "unknown", "dhcp"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Protocol {
@@ -24,6 +28,9 @@ pub fn complete(text: &str, bare: Protocol) -> Result<String, &'static str> {
         return Err("its address has no host name or proper IP address; \
                     write four numbers without leading zeros, in a text cell");
     }
+    if NO_HOSTS.iter().any(|word| text.eq_ignore_ascii_case(word)) {
+        return Err("its address is only a placeholder; give its BMC's");
+    }
     let is_web_page = tail.len() > 1 && tail.starts_with('/') && !tail.starts_with("/redfish");
     let scheme = match (scheme.as_str(), bare) {
         ("" | "https" | "http", _) if is_web_page => {
@@ -38,6 +45,13 @@ pub fn complete(text: &str, bare: Protocol) -> Result<String, &'static str> {
     protocol(&address)
         .ok_or("its address is neither Redfish nor IPMI; use redfish:// or ipmi://")?;
     Ok(address)
+}
+
+/// The IP address in `192.0.2.1` or `192.0.2.1/24`.
+pub fn ip_of(text: &str) -> Option<&str> {
+    let (ip, length) = text.split_once('/').unwrap_or((text, "0"));
+    let bits = if ip.parse::<IpAddr>().ok()?.is_ipv4() { 32 } else { 128 };
+    length.parse::<u8>().is_ok_and(|length| length <= bits).then_some(ip)
 }
 
 /// Of a [`complete`] address.

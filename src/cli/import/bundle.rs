@@ -5,9 +5,9 @@
 use secrecy::SecretString;
 
 use super::access::Access;
-use super::machines::{MachineList, Tls};
-use super::secrets::Logins;
-use super::{NONE_LEFT, Sources, complete, read, render};
+use super::machines::{Machine, MachineList, Tls};
+use super::secrets::{self, Logins};
+use super::{NONE_LEFT, Sources, address, complete, read, render};
 use crate::cli::Fatal;
 
 /// The copy of `--ca`. No login's file has this extension.
@@ -22,6 +22,9 @@ pub struct Bundle {
     /// The targets' names. Never empty.
     pub names: Vec<String>,
     pub left_out: usize,
+    /// The BMCs whose certificates only the system's authorities could vouch for.
+    pub unvouched: usize,
+    pub input_has_passwords: bool,
 }
 
 /// Reads the inventories as `import` does, and tells standard error what it noted or left out. It
@@ -36,6 +39,7 @@ pub async fn bundle(sources: &Sources, folder: &str) -> Result<Bundle, Fatal> {
 async fn gather(sources: &Sources, folder: &str, list: &mut MachineList) -> Result<Bundle, Fatal> {
     let access = Access::new(sources).await.map_err(Fatal::wrong_call)?;
     read(sources, list).await.map_err(Fatal::wrong_call)?;
+    let input_has_passwords = secrets::are_in(list);
     complete(sources, &access, list).await?;
     if list.machines.is_empty() {
         return Err(Fatal::not_done(NONE_LEFT));
@@ -49,10 +53,14 @@ async fn gather(sources: &Sources, folder: &str, list: &mut MachineList) -> Resu
         }
     }
     let logins = Logins::plan_copies(&list.machines, folder);
+    let is_unvouched =
+        |it: &&Machine| it.tls == Tls::Absent && address::has_certificate(&it.address);
     Ok(Bundle {
         yaml: render::inventory(list, &logins) + "\n",
         files: logins.files.into_iter().chain(authority).collect(),
         names: list.machines.iter().filter_map(|machine| machine.name.clone()).collect(),
         left_out: list.left_out.len(),
+        unvouched: list.machines.iter().filter(is_unvouched).count(),
+        input_has_passwords,
     })
 }

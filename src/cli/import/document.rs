@@ -37,7 +37,7 @@ impl Document {
         if WORKBOOKS.iter().any(|start| bytes.starts_with(start)) {
             return Err(format!("{name} is a workbook or an archive; save the sheet as CSV"));
         }
-        let (text, legacy_line) = match config::decode(bytes) {
+        let (mut text, legacy_line) = match config::decode(bytes) {
             Ok(text) => (text, None),
             Err(mistake) if bytes.contains(&0) || Encoding::for_bom(bytes).is_some() => {
                 return Err(mistake.in_file(&name));
@@ -47,7 +47,12 @@ impl Document {
         if text.trim().is_empty() {
             return Err(format!("{name} is empty; check what was to write it"));
         }
-        Ok(Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n"), legacy_line })
+        for end in ["\r\n", "\r"] {
+            if text.contains(end) {
+                text = text.replace(end, "\n");
+            }
+        }
+        Ok(Self { name, text, legacy_line })
     }
 
     /// Whether it is Kubernetes' JSON or YAML.
@@ -58,9 +63,7 @@ impl Document {
     }
 
     pub fn is_json(&self) -> bool {
-        self.text
-            .trim_start()
-            .strip_prefix('{')
-            .is_some_and(|rest| rest.trim_start().starts_with('"'))
+        let mut marks = self.text.chars().filter(|c| !c.is_whitespace());
+        matches!((marks.next(), marks.next()), (Some('{'), Some('"')) | (Some('['), Some('{')))
     }
 }

@@ -11,8 +11,9 @@ use secrecy::ExposeSecret;
 use super::access::Access;
 use super::document::Document;
 use super::machines::MachineList;
+use super::objects::Objects;
 use super::secrets::{Logins, Taken};
-use super::{Sources, metal3, objects, render, sheet, wiring};
+use super::{Sources, render, sheet, wiring};
 use crate::config::fuzz::{PASSWORD_FILE, load};
 
 /// In the seeds' passwords.
@@ -31,7 +32,8 @@ pub fn document(bytes: &[u8]) -> bool {
     let read = if is_sheet {
         sheet::read(&document, &ARGS, &mut list)
     } else {
-        objects::parse(&document).map(|objects| metal3::read(&objects, false, &mut list))
+        let mut objects = Objects::default();
+        objects.add(&document).and_then(|()| objects.read_machines(&ARGS, &mut list))
     };
     let listed = list.machines.len() + list.left_out.len();
     let access = Access::new(&ARGS).now_or_never().unwrap().unwrap();

@@ -6,6 +6,7 @@ use std::mem;
 use fencegate_drivers::{Identity, SystemUuid, printable};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::address::{self, Protocol};
 use super::wiring::{Addresses, Kind, Link};
 use crate::cli::output;
 use crate::config;
@@ -13,12 +14,20 @@ use crate::inventory::Labels;
 
 /// A warning about many machines names this many. The output has it beside each.
 const NAMED_IN_WARNING: usize = 5;
+/// For the machines as they are read. One cell or Secret may be copied to many of them.
+const MAX_BYTES: usize = 128 << 20;
+/// What a machine, a link and a label take in memory, beside their texts.
+const MACHINE_BYTES: usize = 1_000;
+const LINK_BYTES: usize = 500;
+const LABEL_BYTES: usize = 150;
 
 #[derive(Default)]
 pub struct Machine {
     /// Where the input has it.
     pub origin: String,
     pub name: Option<String>,
+    /// What its operating system calls it, which is the name of a Node on it.
+    pub host_name: Option<String>,
     pub labels: Labels,
     pub identity: Identity,
     pub address: String,
@@ -82,7 +91,40 @@ impl Machine {
         self.identity = Identity::new(Some(uuid)).with_serial(serial);
     }
 
-    fn title(&self) -> String {
+    /// It needs the address.
+    pub fn set_serial(&mut self, serial: &str) {
+        if address::protocol(&self.address) == Some(Protocol::Ipmi) {
+            self.notes.push("its serial number is not used, since IPMI cannot show one".into());
+            return;
+        }
+        self.identity = self.identity.clone().with_serial(serial);
+        if self.identity.serial().is_none() {
+            self.notes.push("its serial number is a placeholder, and is not used".into());
+        }
+    }
+
+    /// Its entry asks for no certificate to be checked. It needs the address.
+    pub fn skip_verification(&mut self) {
+        if address::has_certificate(&self.address) {
+            self.tls = Tls::Insecure;
+        }
+    }
+
+    /// Roughly, in memory.
+    fn bytes(&self) -> usize {
+        let text = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let secret = |password: &Password| password.secret.expose_secret().len();
+        let labels = self.labels.iter().map(|(key, value)| LABEL_BYTES + key.len() + value.len());
+        let links = self.links.iter().map(|Link { address, login, .. }| {
+            let secrets: usize = login.secrets.iter().map(|(_, it)| secret(it)).sum();
+            LINK_BYTES + address.len() + text(&login.username) + secrets
+        });
+        let texts = [&self.name, &self.host_name, &self.username].into_iter().map(text);
+        let rest = [MACHINE_BYTES, self.origin.len(), self.address.len()];
+        labels.chain(links).chain(texts).chain(self.password.iter().map(secret)).chain(rest).sum()
+    }
+
+    pub fn title(&self) -> String {
         match self.name.as_deref().filter(|name| config::is_name(name)) {
             Some(name) => format!("{name} ({})", self.origin),
             None => self.origin.clone(),
@@ -109,9 +151,25 @@ pub struct MachineList {
     pub left_out: Vec<String>,
     /// About the input as a whole.
     pub warnings: Vec<String>,
+    /// Of all that were admitted.
+    bytes: usize,
 }
 
 impl MachineList {
+    /// Adds one from the input, unless that is too large as a whole.
+    pub fn admit(&mut self, machine: Machine, verdict: Result<(), String>) -> Result<(), String> {
+        self.bytes += machine.bytes() + verdict.as_ref().err().map_or(0, String::len);
+        if self.bytes > MAX_BYTES {
+            // Their notes would bury the cause.
+            *self = Self::default();
+            return Err("the input describes more than a gateway's configuration can hold; \
+                        give a part of it"
+                .into());
+        }
+        self.add(machine, verdict);
+        Ok(())
+    }
+
     pub fn add(&mut self, machine: Machine, verdict: Result<(), String>) {
         match verdict {
             Ok(()) => self.machines.push(machine),

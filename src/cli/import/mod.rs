@@ -1,19 +1,18 @@
 //! `fencegate import`: a configuration from a list of machines.
 //!
-//! [`sheet`] and [`metal3`] fill a [`MachineList`]. Each later step keeps a machine or
+//! [`sheet`] and [`objects`] fill a [`MachineList`]. Each later step keeps a machine or
 //! leaves it out with a reason. Any cell may be a misplaced password, so no message
 //! quotes one, apart from a machine's name.
 
 mod access;
 mod address;
 mod bundle;
-mod columns;
 mod document;
+mod endpoint;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod links;
 mod machines;
-mod metal3;
 mod nodes;
 mod objects;
 mod probe;
@@ -29,10 +28,12 @@ use std::time::Duration;
 
 use self::access::Access;
 use self::address::Protocol;
-pub(super) use self::bundle::bundle;
+#[allow(unused_imports, reason = "for `init`")]
+pub(super) use self::bundle::{Bundle, bundle};
 use self::document::Document;
 use self::machines::MachineList;
 use self::nodes::Nodes;
+use self::objects::Objects;
 use self::secrets::{Logins, Taken};
 use super::output::{self, count};
 use super::remote::values;
@@ -56,10 +57,11 @@ pub struct Args {
 // The flags that say which machines there are and how to reach them. `init` has them too.
 #[derive(clap::Args)]
 pub(super) struct Sources {
-    /// CSV files, or BareMetalHosts and their Secrets as YAML or JSON; - is standard input
+    /// CSV files; or as YAML or JSON, BareMetalHosts, Rufio Machines, FenceAgentsRemediationTemplates,
+    /// their Secrets, and install-config.yaml; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// What a CSV's bare host names and IP addresses speak
+    /// What bare host names and IP addresses speak, in a CSV or a Rufio Machine
     #[arg(long, value_enum, default_value_t)]
     driver: Protocol,
     /// The BMC user of machines that name none
@@ -80,7 +82,7 @@ pub(super) struct Sources {
     /// Trust and pin the certificate that each BMC shows now, if nothing else vouches for it
     #[arg(long)]
     pin: bool,
-    /// Log in over plain HTTP, and keep Metal3's disableCertificateVerification
+    /// Log in over plain HTTP, and keep an entry's wish to check no certificate
     #[arg(long)]
     insecure: bool,
     /// Log in to each BMC and record its machine's identity; switches nothing
@@ -155,8 +157,15 @@ async fn complete(
         probe::run(list, access, args).await;
         list.refuse_doubles();
     }
-    if let Some(nodes) = nodes {
-        nodes.name(list, args.identify);
+    match nodes {
+        Some(nodes) => nodes.name(list, args.identify),
+        None => {
+            let others = list.machines.iter_mut().filter(|it| it.host_name.is_some());
+            for machine in others.filter(|it| it.host_name != it.name) {
+                let note = "its host has another name; to name it after its Node, pass --nodes";
+                machine.notes.push(note.into());
+            }
+        }
     }
     wiring::settle_addresses(list);
     Ok(())
@@ -164,19 +173,21 @@ async fn complete(
 
 async fn read(args: &Sources, list: &mut MachineList) -> Result<(), String> {
     // A host's Secret may be in another file.
-    let mut objects = Vec::new();
+    let mut objects = Objects::default();
     for file in &args.files {
         let document = Document::read(file).await?;
         if document.holds_objects() {
-            objects.extend(objects::parse(&document)?);
+            objects.add(&document)?;
         } else {
             sheet::read(&document, args, list)?;
         }
     }
-    metal3::read(&objects, args.password_file.is_some(), list);
+    objects.read_machines(args, list)?;
     if list.machines.is_empty() && list.left_out.is_empty() {
         return Err(
-            "the input lists no machine; give rows below the header, or BareMetalHosts".into()
+            "the input lists no machine; give rows below the header, or objects of a kind that \
+             `fencegate import --help` names"
+                .into(),
         );
     }
     Ok(())

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::document::Document;
 use super::machines::{Machine, MachineList};
-use super::objects;
+use super::objects::Objects;
 use crate::cli::Fatal;
 use crate::cli::output::count;
 use crate::client::root_cause;
@@ -35,8 +35,9 @@ pub struct Nodes {
 impl Nodes {
     pub async fn from_file(file: &Path) -> Result<Self, String> {
         let document = Document::read(file).await?;
-        let mut nodes = Self::default();
-        for object in objects::parse(&document)?.iter().filter(|object| object.kind == "Node") {
+        let (mut nodes, mut objects) = (Self::default(), Objects::default());
+        objects.add(&document)?;
+        for object in objects.all.iter().filter(|object| object.kind == "Node") {
             nodes.add(object.name(), &object.body);
         }
         if nodes.uuids.is_empty() {
@@ -91,7 +92,7 @@ impl Nodes {
     /// `identified` says whether the BMCs were asked.
     pub fn name(&self, list: &mut MachineList, identified: bool) {
         list.sift(|machine| match machine.identity.uuid() {
-            None if !identified => {
+            None if !identified && self.of_host_name(machine).is_none() => {
                 Err("it has no UUID to find its Node by; pass --identify".into())
             }
             _ => self.name_one(machine),
@@ -149,6 +150,13 @@ impl Nodes {
         if !config::is_name(name) {
             return Err("the Node with its UUID has no usable name; check --nodes-file".into());
         }
+        self.rename(machine, name);
+        // In the operating system's byte order.
+        machine.set_uuid(own);
+        Ok(())
+    }
+
+    fn rename(&self, machine: &mut Machine, name: &str) {
         match machine.name.replace(name.into()) {
             Some(listed) if listed == name => {}
             Some(listed) if self.uuids.contains_key(&listed) => machine.notes.push(format!(
@@ -157,13 +165,21 @@ impl Nodes {
             Some(listed) => machine.notes.push(format!("it is listed as {listed}")),
             None => {}
         }
-        // In the operating system's byte order.
-        machine.set_uuid(own);
-        Ok(())
+    }
+
+    /// The Node that has the machine's host name, or its short form if the entry has that too.
+    fn of_host_name(&self, machine: &Machine) -> Option<String> {
+        let host = machine.host_name.as_deref()?;
+        let short = machine.name.as_deref().filter(|name| host.split('.').next() == Some(*name));
+        let is_node = |name: &&str| self.uuids.contains_key(*name) && config::is_name(name);
+        [host].into_iter().chain(short).find(is_node).map(Into::into)
     }
 
     /// For a machine whose UUID is no Node's.
     fn keep_name(&self, machine: &mut Machine) -> Result<(), String> {
+        if let Some(name) = self.of_host_name(machine) {
+            self.rename(machine, &name);
+        }
         let identity = &machine.identity;
         let Some(name) = &machine.name else {
             return Err(format!("no Node matches it ({identity}); fill the column `name`"));

@@ -45,12 +45,16 @@ pub struct Logins {
 /// The entries that a configuration has already, each with its keys and values.
 pub type Taken = HashMap<String, BTreeMap<String, String>>;
 
+/// Whether machines that have just been read hold any secret.
+pub fn are_in(list: &MachineList) -> bool {
+    list.machines.iter().any(|machine| {
+        machine.password.is_some() || machine.links.iter().any(|it| !it.login.secrets.is_empty())
+    })
+}
+
 /// The folder of `--secrets`, which input with passwords must have.
 pub fn folder(flag: Option<&Path>, list: &MachineList) -> Result<String, String> {
-    let has_secret = |machine: &Machine| {
-        machine.password.is_some() || machine.links.iter().any(|it| !it.login.secrets.is_empty())
-    };
-    if flag.is_none() && list.machines.iter().any(has_secret) {
+    if flag.is_none() && are_in(list) {
         return Err("the input holds passwords, which are never printed; \
                     pass --secrets FOLDER to have them written there"
             .into());

@@ -1,8 +1,11 @@
 //! Imports that contact nothing. Every output goes through the gateway's own reader.
 
+mod devices;
+mod limits;
 mod logins;
 mod metal3;
 mod nodes;
+mod operators;
 mod sheets;
 mod wiring;
 
@@ -90,6 +93,11 @@ impl Outcome {
 
     fn device(&self, target: usize) -> &Value {
         &self.targets()[target]["devices"][0]
+    }
+
+    /// Of each target's BMC.
+    fn addresses(&self) -> Vec<&str> {
+        (0..self.targets().len()).map(|at| self.device(at)["address"].as_str().unwrap()).collect()
     }
 
     /// As `USER:PASSWORD`.

@@ -68,6 +68,7 @@ fn a_file_that_cannot_be_read_as_a_whole_gives_its_cause_and_no_targets() {
         (b"w1,10.0.0.1,admin,Hunter2\n", "found no header"),
         (b"w1,10.0.0.1,ipmi,admin,Hunter2\nw2,10.0.0.2,ipmi,admin,Hunter2\n", "found no header"),
         (b"w1,a,ipmi,admin,Hunter2\nw2,b,ipmi,admin,Hunter2\n", "no name"),
+        (b"w1,a,ilo,user,Hunter2\nw2,b,c,user,Hunter2\n", "column 5"),
         (b"PK\x03\x04\x14\0", "save the sheet as CSV"),
         (b"name,address\n\xff\0\0", "in:2: this line is not UTF-8"),
         (b"name,BMC IP,IPMI address\nw1,a,b\n", "`BMC IP` and `IPMI address` mean the same"),
@@ -146,7 +147,10 @@ fn all_that_is_not_used_is_named() {
         "0".repeat(32)
     );
     let outcome = Folder::new().import(sheet, SHARED);
-    outcome.says("not used: column 2, column 4, column 7;").says("in:2: a quoted cell runs over");
+    outcome
+        .says("not used: column 4, `Notes`;")
+        .says("`IP` is not used")
+        .says("in:2: a quoted cell runs over");
     outcome
         .says("IPMI cannot show one")
         .says("UUID is a placeholder")

@@ -79,7 +79,7 @@ fn a_row_whose_outlets_or_ports_are_in_doubt_is_left_out() {
 #[test]
 fn no_new_column_changes_the_bmc_and_an_unclear_one_is_named() {
     let outcome = import(
-        "name,IP,IP 2,host IP,port,PDU port,BMC switch port,port speed\n\
+        "name,BMC IP,IP 2,host IP,port,PDU port,BMC switch port,port speed\n\
          w1,10.0.0.1,10.1.0.2,10.2.0.1,623,7,Eth9,10G",
     );
     let target = json!({

@@ -11,6 +11,8 @@ use crate::cli::import::Sources;
 use crate::cli::import::machines::{Machine, Password};
 use crate::config;
 
+pub const MAX_SHOWN_TITLE: usize = 60;
+
 struct Column {
     index: usize,
     name: String,
@@ -33,7 +35,11 @@ impl Columns {
         args: &Sources,
     ) -> Result<Self, String> {
         let known = |(index, name): (usize, &str)| {
-            Some(Column { index, name: name.into(), title: interpret(name)? })
+            Some(Column {
+                index,
+                name: name.chars().take(MAX_SHOWN_TITLE).collect(),
+                title: interpret(name)?,
+            })
         };
         let all: Vec<_> = titles.filter_map(known).collect();
         let has_secret = |kind| {
@@ -154,6 +160,12 @@ impl<'a> Row<'a> {
                     kind.device()
                 ));
             }
+            if links.len() + sockets.len() > MAX_ENTRIES {
+                return Err(format!(
+                    "it has over {MAX_ENTRIES} {}s; list only its own",
+                    kind.socket()
+                ));
+            }
             for (at, socket) in sockets.into_iter().enumerate() {
                 let address = address(kind, devices.get(at).or(devices.first()).copied(), socket)
                     .map_err(|cause| format!("`{}` {cause}", column.name))?;
@@ -168,9 +180,6 @@ impl<'a> Row<'a> {
                 device.name,
                 kind.socket()
             )),
-            None if links.len() > MAX_ENTRIES => {
-                Err(format!("it has over {MAX_ENTRIES} {}s; list only its own", kind.socket()))
-            }
             None => Ok(links),
         }
     }

@@ -7,7 +7,8 @@ mod titles;
 use std::path::Path;
 
 pub use self::addresses::{Addresses, settle_addresses};
-pub use self::columns::Columns;
+pub use self::columns::{Columns, MAX_SHOWN_TITLE};
+pub use self::titles::is_about_a_link;
 use super::Sources;
 use super::machines::{Password, Tls};
 

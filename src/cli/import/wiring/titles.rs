@@ -73,6 +73,11 @@ pub fn interpret(title: &str) -> Option<Title> {
     Some(Title { meaning, slot })
 }
 
+/// Whether the column is clearly about a PDU or a switch.
+pub fn is_about_a_link(title: &str) -> bool {
+    interpret(title).is_some_and(|title| matches!(title.meaning, Meaning::Link(..)))
+}
+
 fn is_ip(words: &[&str]) -> bool {
     matches!(words, ["ip"] | ["address"] | ["ip", "address"])
 }
