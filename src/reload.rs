@@ -4,9 +4,11 @@
 //! sees through any swap of symbolic links, and works on every file system.
 
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -77,17 +79,25 @@ impl<Subject: Reload> Watcher<Subject> {
     }
 }
 
-/// The files that a load has read or missed, as they were last file.
+/// The files that a load has read or missed, as they were last seen.
 #[derive(Default)]
 pub struct Watched(HashMap<PathBuf, WatchedFile>);
 
 #[derive(Default)]
 struct WatchedFile {
     max_mib: u64,
+    /// For a folder, whose content is the names in it.
+    listing: Option<Listing>,
     /// A hash, unless it could not be read.
     content: Option<u64>,
     /// While the file still has this stamp, it need not be read again.
     stamp: Option<Stamp>,
+}
+
+#[derive(Clone, Copy)]
+struct Listing {
+    max_names: usize,
+    is_wanted: fn(&OsStr) -> bool,
 }
 
 /// Device, inode, size and the time of the last change.
@@ -97,8 +107,22 @@ impl Watched {
     /// Reads a regular file, and watches it from now on. An error reads on from the file's name.
     pub fn read(&mut self, path: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
         let file = self.0.entry(path.into()).or_default();
-        file.max_mib = max_mib;
+        (file.max_mib, file.listing) = (max_mib, None);
         file.read(path)
+    }
+
+    /// The wanted names in a folder, in order. It is watched from now on for others of that kind.
+    pub fn list(
+        &mut self,
+        path: &Path,
+        max_names: usize,
+        is_wanted: fn(&OsStr) -> bool,
+    ) -> Result<Vec<OsString>, String> {
+        let folder = self.0.entry(path.into()).or_default();
+        folder.listing = Some(Listing { max_names, is_wanted });
+        let names = folder.read(path)?;
+        let names = names.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+        Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
     /// Whether any content is not what it was at the last look.
@@ -125,7 +149,10 @@ impl WatchedFile {
         let is_old =
             |(.., changed): &Stamp| changed.elapsed().is_ok_and(|age| age > TIMESTAMP_RESOLUTION);
         let stamp = stamp(path).filter(is_old);
-        let bytes = read(path, self.max_mib);
+        let bytes = match self.listing {
+            Some(listing) => listing.read(path),
+            None => read(path, self.max_mib),
+        };
         self.content = bytes.as_ref().ok().map(|bytes| {
             let mut hasher = DefaultHasher::new();
             hasher.write(bytes);
@@ -133,6 +160,23 @@ impl WatchedFile {
         });
         self.stamp = stamp.filter(|_| bytes.is_ok());
         bytes
+    }
+}
+
+impl Listing {
+    /// The names, with NUL between them.
+    fn read(self, path: &Path) -> Result<Vec<u8>, String> {
+        let failed = |error: io::Error| format!("cannot be listed: {error}");
+        let mut names = Vec::new();
+        for entry in fs::read_dir(path).map_err(failed)? {
+            names
+                .extend(Some(entry.map_err(failed)?.file_name()).filter(|it| (self.is_wanted)(it)));
+            if names.len() > self.max_names {
+                return Err(format!("has more than {} entries", self.max_names));
+            }
+        }
+        names.sort();
+        Ok(Vec::from_iter(names.iter().map(|name| name.as_bytes())).join(&0))
     }
 }
 

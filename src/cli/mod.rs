@@ -38,7 +38,9 @@ enum Command {
     /// Run the gateway
     Serve(serve::ConfigArgs),
     /// Check a configuration file, without contacting any device
-    Validate(serve::ConfigArgs),
+    Validate(serve::ValidateArgs),
+    /// Print the configuration's JSON Schema, for editors and linters
+    Schema,
     /// Print a configuration for the machines in a CSV file or in Metal3 BareMetalHosts
     Import(import::Args),
     /// Back the state up, restore it, or move it to another store
@@ -69,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::Remote(command) => process::run_brief(async { Ok(remote::run(*command).await) }),
         Command::Serve(args) => serve::serve(&args),
         Command::Validate(args) => serve::validate(&args),
+        Command::Schema => Ok(serve::schema()),
         Command::Import(args) => process::run_service(import::run(args)),
         Command::State(command) => process::run_brief(state::run(command)),
         Command::Certs(command) => certs::run(command),

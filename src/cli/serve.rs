@@ -1,11 +1,11 @@
-//! `fencegate serve` and `fencegate validate`.
+//! `fencegate serve`, `validate` and `schema`.
 
 use std::path::PathBuf;
 
 use super::output::{self, count};
 use super::process::{self, StopSignals};
 use super::{Exit, Fatal};
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::server::Server;
 use crate::telemetry::{Traces, logs};
 
@@ -14,6 +14,15 @@ pub struct ConfigArgs {
     /// The gateway's YAML configuration
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct ValidateArgs {
+    #[command(flatten)]
+    file: ConfigArgs,
+    /// Read no password, key, certificate or variable that it names; for a check in CI
+    #[arg(long)]
+    no_secrets: bool,
 }
 
 pub fn serve(args: &ConfigArgs) -> Result<Exit, Fatal> {
@@ -35,16 +44,23 @@ pub fn serve(args: &ConfigArgs) -> Result<Exit, Fatal> {
     })
 }
 
-pub fn validate(args: &ConfigArgs) -> Result<Exit, Fatal> {
-    let config = Config::load(&args.config).map_err(Fatal::wrong_call)?;
+pub fn validate(args: &ValidateArgs) -> Result<Exit, Fatal> {
+    let load = if args.no_secrets { Config::load_without_secrets } else { Config::load };
+    let config = load(&args.file.config).map_err(Fatal::wrong_call)?;
     config.warnings.iter().for_each(output::warning);
     let targets = &config.inventory.targets;
     output::print(format_args!(
-        "{} is valid: {}, {}, {}",
-        args.config.display(),
+        "{} is valid{}: {}, {}, {}",
+        args.file.config.display(),
+        if args.no_secrets { ", without its secrets" } else { "" },
         count(targets.len(), "target"),
         count(targets.iter().map(|target| target.devices.len()).sum(), "device"),
         count(config.clients.len(), "client"),
     ));
     Ok(Exit::Done)
+}
+
+pub fn schema() -> Exit {
+    output::print(format_args!("{:#}", config::schema()));
+    Exit::Done
 }

@@ -12,9 +12,9 @@ use super::field::{Field, Section};
 use super::report::{Mistake, Warnings};
 use crate::inventory::{Barrier, Coverage, Labels, Selector};
 
-const STORAGE_KEYS: &[&str] =
+pub const STORAGE_KEYS: &[&str] =
     &["address", "monitors", "fsid", "credentials", "csiDrivers", "selector"];
-const PORT_KEYS: &[&str] = &["address", "credentials", "rateLimit"];
+pub const PORT_KEYS: &[&str] = &["address", "credentials", "rateLimit"];
 /// For each of these lists.
 const MAX_ENTRIES: usize = 64;
 
@@ -86,7 +86,7 @@ impl BarrierReader {
                     "list the IP addresses of the machine itself, as in [192.0.2.11, 198.51.100.11]",
                 )
             })?;
-            self.claim(address.to_string(), field, "address")?;
+            self.claim(address.to_string(), field, "address", devices)?;
             if !address.is_loopback() && hosts_of_devices(target).contains(&address) {
                 return Err(field.mistake(
                     "is also the address of one of the target's `devices`",
@@ -110,16 +110,23 @@ impl BarrierReader {
             let spec = devices.spec(&section, "snmp://switch.example?port=Ethernet7")?;
             let driver = self.registry.open_port(spec, Behind { name, addresses: &addresses });
             let driver = driver.map_err(|error| blame(error, field, &section))?;
-            self.claim(driver.profile().place.clone(), field, "port")?;
+            self.claim(driver.profile().place.clone(), field, "port", devices)?;
             barriers.push(Barrier { driver, covers: Arc::clone(&self.network) });
         }
         Ok((addresses, barriers))
     }
 
-    fn claim(&mut self, key: String, field: Field, what: &str) -> Result<(), Mistake> {
+    fn claim(
+        &mut self,
+        key: String,
+        field: Field,
+        what: &str,
+        devices: &DeviceReader,
+    ) -> Result<(), Mistake> {
         let Some(first) = self.lines.insert(key, field.line()) else { return Ok(()) };
+        let first = devices.files.documents.borrow().place(first);
         let remedy = format!("list each {what} once, under the machine that it belongs to");
-        Err(field.mistake(format!("is the same {what} as on line {first}"), remedy))
+        Err(field.mistake(format!("is the same {what} as on {first}"), remedy))
     }
 
     pub fn finish(self, warnings: &mut Warnings) {

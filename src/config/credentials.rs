@@ -1,13 +1,13 @@
 //! The key `credentials`.
 
 use std::collections::BTreeMap;
-use std::env;
 
 use fencegate_drivers::{CredentialKeys, Credentials, KeyKind, Registry, Setting};
 
-use super::field::{Field, Named, Section};
+use super::field::{Field, Named, Section, Unique};
 use super::files::Files;
 use super::report::{Mistake, suggest};
+use super::stand_ins::StandIns;
 use super::yaml::{QUOTE_IT, Value};
 
 const MAX_SECRET_BYTES: usize = 4096;
@@ -40,15 +40,26 @@ impl Keyring {
     }
 }
 
-pub fn read(field: Option<Field>, files: &Files) -> Result<Keyring, Mistake> {
-    let Some(field) = field else { return Ok(Keyring::default()) };
-    let entry = |Named { name, field }: Named| Ok((name.to_owned(), entry(field, files)?));
-    field.entries()?.map(entry).collect::<Result<_, _>>().map(Keyring)
+/// Takes the key `credentials` of each file.
+pub fn read(fields: &[Field], files: &Files) -> Result<Keyring, Mistake> {
+    let (mut keyring, mut names) = (Keyring::default(), Unique::default());
+    for field in fields {
+        for Named { name, field } in field.entries()? {
+            names.claim_among(&files.documents.borrow(), name.to_owned(), field)?;
+            keyring.0.insert(name.to_owned(), entry(field, files)?);
+        }
+    }
+    Ok(keyring)
+}
+
+/// Those of one entry.
+pub fn keys() -> Vec<&'static str> {
+    let declared = Registry::credential_keys().flatten().map(|(name, _)| *name);
+    COMMON_KEYS.iter().copied().chain(declared).collect()
 }
 
 fn entry(field: Field, files: &Files) -> Result<Credentials, Mistake> {
-    let declared = Registry::credential_keys().flatten().map(|(name, _)| *name);
-    let section = field.section(&Vec::from_iter(COMMON_KEYS.iter().copied().chain(declared)))?;
+    let section = field.section(&keys())?;
     let in_folder = |field: Field, name: &str| {
         from_outside(field, &files.text_at(field, files.path(field)?.join(name))?)
     };
@@ -75,6 +86,9 @@ fn entry(field: Field, files: &Files) -> Result<Credentials, Mistake> {
     }
     for keys in Registry::credential_keys() {
         credentials.settings.extend(setting(keys, &section, files)?);
+    }
+    if files.stand_ins.is_some() {
+        StandIns::fit(&mut credentials);
     }
     Ok(credentials)
 }
@@ -104,7 +118,7 @@ pub fn secret(key: &str, field: Field, files: &Files) -> Result<String, Mistake>
     if key.ends_with("File") {
         from_outside(field, &files.text(field)?)
     } else if key.ends_with("Env") {
-        from_outside(field, &variable(field)?)
+        from_outside(field, &variable(field, files)?)
     } else {
         inline(field)
     }
@@ -118,9 +132,9 @@ pub fn inline(field: Field) -> Result<String, Mistake> {
     }
 }
 
-pub fn variable(field: Field) -> Result<String, Mistake> {
+pub fn variable(field: Field, files: &Files) -> Result<String, Mistake> {
     let name = field.text()?;
-    env::var(name).map_err(|_| {
+    files.variable(field)?.ok_or_else(|| {
         // The name is quoted only if it looks like a variable's: it may be a misplaced password.
         let conventional = name.contains('_')
             && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');

@@ -16,7 +16,7 @@ use super::report::{Mistake, Warnings};
 use super::{ssh, tls};
 use crate::inventory::Device;
 
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "address",
     "credentials",
     "tls",

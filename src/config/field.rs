@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use fencegate_drivers::printable;
 
+use super::documents::Documents;
 use super::report::{Mistake, suggest};
 use super::yaml::{Node, QUOTE_IT, Value};
 use crate::inventory::Labels;
@@ -16,6 +17,8 @@ const MAX_NAME_BYTES: usize = 253;
 pub struct Field<'a> {
     subject: Subject,
     node: &'a Node,
+    /// Added to its line, in an included file.
+    offset: usize,
 }
 
 /// Never text from the file, which could be a secret.
@@ -40,11 +43,23 @@ pub struct Section<'a> {
 
 impl<'a> Field<'a> {
     pub fn root(node: &'a Node) -> Self {
-        Self { subject: Subject::File, node }
+        Self { subject: Subject::File, node, offset: 0 }
+    }
+
+    pub fn with_offset(self, offset: usize) -> Self {
+        Self { offset, ..self }
     }
 
     pub fn line(self) -> usize {
-        self.node.line
+        self.node.line + self.offset
+    }
+
+    /// The nearest of the configuration's own keys that it lies under.
+    pub fn key(self) -> &'static str {
+        match self.subject {
+            Subject::File => "",
+            Subject::Key(key) | Subject::EntryOf(key) => key,
+        }
     }
 
     pub fn value(self) -> &'a Value {
@@ -73,8 +88,8 @@ impl<'a> Field<'a> {
 
     fn child(self, node: &'a Node) -> Self {
         match self.subject {
-            Subject::Key(key) => Self { subject: Subject::EntryOf(key), node },
-            subject => Self { subject, node },
+            Subject::Key(key) => Self { subject: Subject::EntryOf(key), node, ..self },
+            _ => Self { node, ..self },
         }
     }
 
@@ -192,7 +207,7 @@ impl Named<'_> {
 impl<'a> Section<'a> {
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
         let (key, node) = self.values.iter().find(|(known, _)| *known == key)?;
-        Some(Field { subject: Subject::Key(key), node })
+        Some(Field { subject: Subject::Key(key), node, ..self.field })
     }
 
     /// For a collection that means the same whether it is absent or left blank.
@@ -233,9 +248,19 @@ pub struct Unique(HashMap<String, usize>);
 
 impl Unique {
     pub fn claim(&mut self, name: String, field: Field) -> Result<(), Mistake> {
+        self.claim_among(&Documents::default(), name, field)
+    }
+
+    /// For a name that an included file may have too.
+    pub fn claim_among(
+        &mut self,
+        documents: &Documents,
+        name: String,
+        field: Field,
+    ) -> Result<(), Mistake> {
         match self.0.insert(name, field.line()) {
             Some(first) => Err(field.mistake(
-                format!("is a duplicate of line {first}"),
+                format!("is a duplicate of {}", documents.place(first)),
                 "change or remove one of them",
             )),
             None => Ok(()),

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::env;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -9,8 +10,10 @@ use std::rc::Rc;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use super::documents::Documents;
 use super::field::Field;
 use super::report::Mistake;
+use super::stand_ins::StandIns;
 use crate::reload::Watched;
 
 /// For secret and PEM files. A system's whole bundle of roots is a quarter of a MiB.
@@ -20,10 +23,16 @@ const SAVE_AS_UTF8: &str = "save the file as UTF-8";
 type Certificates = Vec<CertificateDer<'static>>;
 
 /// The files around one configuration file.
+#[derive(Default)]
 pub struct Files {
     folder: PathBuf,
     /// Whether files may be read from the disk, and not only from `texts`.
-    has_disk: bool,
+    pub has_disk: bool,
+    /// In place of every file and variable that a key names, but for `include`.
+    pub stand_ins: Option<StandIns>,
+    pub documents: RefCell<Documents>,
+    /// What else lies in the included folders, until a key names it, with the line of its folder.
+    pub unused: RefCell<HashMap<PathBuf, usize>>,
     pub watched: RefCell<Watched>,
     texts: RefCell<HashMap<PathBuf, Rc<str>>>,
     certificates: RefCell<HashMap<PathBuf, Certificates>>,
@@ -33,16 +42,34 @@ impl Files {
     pub fn beside(config: &Path) -> io::Result<Self> {
         let mut folder = std::path::absolute(config)?;
         folder.pop();
-        let (watched, texts, certificates) = Default::default();
-        Ok(Self { folder, has_disk: true, watched, texts, certificates })
+        Ok(Self { folder, has_disk: true, ..Self::default() })
     }
 
     /// These names and texts, and nothing of the disk.
     #[cfg(any(test, fuzzing))]
     pub fn only(files: &[(&str, &str)]) -> Self {
-        let (folder, (watched, certificates)) = (PathBuf::from("/etc"), Default::default());
+        let folder = PathBuf::from("/etc");
         let texts = files.iter().map(|(name, text)| (folder.join(name), Rc::from(*text))).collect();
-        Self { folder, has_disk: false, watched, texts: RefCell::new(texts), certificates }
+        Self { folder, texts: RefCell::new(texts), ..Self::default() }
+    }
+
+    /// The main file's.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// That of the file in which the field is written.
+    fn folder_of(&self, field: Field) -> PathBuf {
+        self.documents.borrow().folder(field.line()).unwrap_or(&self.folder).to_owned()
+    }
+
+    /// The value of the environment variable that a field names.
+    pub fn variable(&self, field: Field) -> Result<Option<String>, Mistake> {
+        let name = field.text()?;
+        Ok(match &self.stand_ins {
+            Some(stand_ins) => Some(stand_ins.text(field.key()).into()),
+            None => env::var(name).ok(),
+        })
     }
 
     /// Whether something else than a folder is there.
@@ -64,7 +91,12 @@ impl Files {
                 field.mistake("starts with `~`, which only a shell expands", "spell it out")
             );
         }
-        Ok(self.folder.join(path).components().collect())
+        let path: PathBuf = self.folder_of(field).join(path).components().collect();
+        let mut unused = self.unused.borrow_mut();
+        if !unused.is_empty() {
+            path.ancestors().for_each(|used| _ = unused.remove(used));
+        }
+        Ok(path)
     }
 
     /// The text of the file that a field names.
@@ -73,6 +105,9 @@ impl Files {
     }
 
     pub fn text_at(&self, field: Field, path: PathBuf) -> Result<Rc<str>, Mistake> {
+        if let Some(stand_ins) = &self.stand_ins {
+            return Ok(stand_ins.text(field.key()).into());
+        }
         if let Some(text) = self.texts.borrow().get(&path) {
             return Ok(Rc::clone(text));
         }
@@ -80,16 +115,16 @@ impl Files {
             return Err(field.mistake("names an unknown file", "name another"));
         }
         // The value is quoted only if it looks like a path: it may be a misplaced secret.
-        let typed = field.text()?;
+        let (typed, folder) = (field.text()?, self.folder_of(field));
         let looks_like_a_path = typed.contains(['.', '/'])
             && typed.chars().all(|c| c.is_alphanumeric() || "./-_".contains(c));
-        let shown = if looks_like_a_path || self.folder.join(typed).exists() {
+        let shown = if looks_like_a_path || folder.join(typed).exists() {
             path.display().to_string()
         } else {
             "a file".into()
         };
         let bytes = self.watched.borrow_mut().read(&path, MAX_NAMED_FILE_MIB).map_err(|cause| {
-            let remedy = format!("name a readable file, relative to {}", self.folder.display());
+            let remedy = format!("name a readable file, relative to {}", folder.display());
             field.mistake(format!("names {shown}, which {cause}"), remedy)
         })?;
         let text: Rc<str> = decode(&bytes)

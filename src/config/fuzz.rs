@@ -7,10 +7,9 @@ use std::sync::LazyLock;
 
 use fencegate_drivers::Registry;
 
-use super::field::Field;
 use super::files::{Files, decode};
 use super::report::{Mistake, Warnings};
-use super::{Config, Listen, yaml};
+use super::{Config, Listen};
 
 /// The name of a file with [`PASSWORD`].
 pub const PASSWORD_FILE: &str = "bmc.pw";
@@ -31,10 +30,10 @@ pub fn load(text: &str) -> Result<Config, Mistake> {
         ("tls.crt", certificate),
         ("tls.key", key),
     ]);
-    let (root, registry) = (yaml::parse(text)?, Registry::default());
+    let registry = Registry::default();
     let (mut opener, mut warnings) = (registry.clone(), Warnings::default());
     let open = &mut |spec| opener.open(spec);
-    let config = Config::read(Field::root(&root), &files, registry, open, &mut warnings)?;
+    let config = Config::read(text, &files, registry, open, &mut warnings)?;
     Ok(Config { warnings: warnings.in_file("file"), ..config })
 }
 

@@ -8,15 +8,19 @@ mod budgets;
 mod clients;
 mod credentials;
 mod devices;
+mod documents;
 mod field;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod include;
 mod listen;
 mod options;
 mod providers;
 mod report;
+mod schema;
 mod ssh;
+mod stand_ins;
 mod state;
 mod targets;
 #[cfg(test)]
@@ -27,6 +31,7 @@ mod yaml;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use fencegate_drivers::{Registry, printable};
 
@@ -34,11 +39,15 @@ use self::barriers::BarrierReader;
 pub use self::barriers::parse_address;
 pub use self::credentials::is_one_line;
 use self::devices::{DeviceReader, Open};
-use self::field::Field;
+use self::field::{Field, Section};
 pub use self::field::{is_label, is_name};
 use self::files::Files;
 pub use self::files::decode;
+pub use self::include::Census;
+use self::include::Included;
 use self::report::{Mistake, Warnings};
+pub use self::schema::schema;
+use self::stand_ins::StandIns;
 use self::timing::Settings;
 pub use self::tls::{ServerTls, parse_pin};
 use crate::access::Client;
@@ -47,6 +56,8 @@ use crate::reload::Watched;
 use crate::store::Location;
 
 const MAX_FILE_MIB: u64 = 32;
+const DEFAULT_SOCKET: &str = "fencegate.sock";
+const DEFAULT_STATE: &str = "state";
 const KEYS: &[&str] = &[
     "listen",
     "metrics",
@@ -55,6 +66,7 @@ const KEYS: &[&str] = &[
     "clients",
     "defaults",
     "budgets",
+    "include",
     "credentials",
     "targets",
     "providers",
@@ -85,6 +97,7 @@ pub struct Source {
     pub registry: Registry,
     /// Every file that was read.
     pub files: Watched,
+    pub census: Census,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,18 +123,28 @@ impl Config {
         Ok(config)
     }
 
+    /// Checks all that needs no secret, certificate or variable. The result is not fit to serve.
+    pub fn load_without_secrets(path: &Path) -> Result<Self, ConfigError> {
+        let stand_ins = StandIns::new()
+            .map_err(|error| ConfigError(format!("cannot make a certificate: {error}")))?;
+        let mut registry = Registry::with_process_environment();
+        let (shared, watched) = (registry.clone(), &mut Watched::default());
+        Self::load_with(path, shared, Some(stand_ins), watched, &mut |spec| registry.open(spec))
+    }
+
     /// Opens the drivers in `registry`. Even if it fails, `watched` has all that it read.
     pub fn load_in(
         path: &Path,
         mut registry: Registry,
         watched: &mut Watched,
     ) -> Result<Self, ConfigError> {
-        Self::load_with(path, registry.clone(), watched, &mut |spec| registry.open(spec))
+        Self::load_with(path, registry.clone(), None, watched, &mut |spec| registry.open(spec))
     }
 
     fn load_with(
         path: &Path,
         registry: Registry,
+        stand_ins: Option<StandIns>,
         watched: &mut Watched,
         open: &mut Open,
     ) -> Result<Self, ConfigError> {
@@ -129,38 +152,39 @@ impl Config {
         let unreadable = |cause: String| {
             ConfigError(format!("{file}: {cause}; give the path of a readable YAML file"))
         };
-        let bytes = watched.read(path, MAX_FILE_MIB).map_err(unreadable)?;
-        let files = Files::beside(path).map_err(|error| unreadable(error.to_string()))?;
-        let mut warnings = Warnings::default();
-        let located = |mistake: Mistake| ConfigError(mistake.in_file(&file));
-        let text = files::decode(&bytes).map_err(located)?;
+        let text = files::decode(&watched.read(path, MAX_FILE_MIB).map_err(unreadable)?);
+        let text: Rc<str> = text.map_err(|mistake| ConfigError(mistake.in_file(&file)))?.into();
+        let mut files = Files::beside(path).map_err(|error| unreadable(error.to_string()))?;
+        files.stand_ins = stand_ins;
+        files.documents.borrow_mut().add(path, files.folder().into(), Rc::clone(&text));
         files.watched.replace(std::mem::take(watched));
-        let config = yaml::parse(&text).and_then(|root| {
-            Self::read(Field::root(&root), &files, registry.clone(), open, &mut warnings)
-        });
+        let mut warnings = Warnings::default();
+        let config = Self::read(&text, &files, registry.clone(), open, &mut warnings);
         *watched = files.watched.take();
-        let mut config = config.map_err(|mistake| located(mistake.noting_odd_spaces(&text)))?;
-        config.warnings = warnings.in_file(&file);
+        let documents = files.documents.take();
+        let mut config = config.map_err(|mistake| ConfigError(documents.error(mistake)))?;
+        config.warnings = warnings.list(&file, |warning| documents.warning(warning));
         (config.source.path, config.source.registry) = (path.into(), registry);
         Ok(config)
     }
 
     fn read(
-        root: Field,
+        text: &str,
         files: &Files,
         mut registry: Registry,
         open: &mut Open,
         warnings: &mut Warnings,
     ) -> Result<Self, Mistake> {
-        let root = root.section(KEYS)?;
+        let root = yaml::parse(text)?;
+        let root = Field::root(&root).section(KEYS)?;
+        let included = Included::read(root.filled("include"), files)?;
+        let parts = included.sections()?;
         let tls = root.read("tls", |field| tls::server(field, files))?;
-        let listen = root.need("listen", "add `listen: unix:fencegate.sock`")?;
-        let listeners = listen::read(listen, files, tls.is_some())?;
+        let (listeners, state) = listen_and_state(&root, files, tls.is_some(), warnings)?;
         let metrics = root.read("metrics", listen::socket_address)?;
-        let state = root.need("state", "add `state: FOLDER`, on a lasting disk")?;
-        let state = state::read(state, files, warnings)?;
 
-        let credentials = credentials::read(root.filled("credentials"), files)?;
+        let logins = [&root].into_iter().chain(&parts).filter_map(|it| it.filled("credentials"));
+        let credentials = credentials::read(&Vec::from_iter(logins), files)?;
         let mut devices = DeviceReader { files, credentials, open, warnings };
         let defaults =
             root.filled("defaults").map(|field| Settings::read(&field.section(timing::KEYS)?));
@@ -170,23 +194,50 @@ impl Config {
             inventory.providers = providers::read(field, &defaults, &mut devices, &mut registry)?;
         }
         let mut barriers = BarrierReader::new(root.filled("storage"), &mut devices, registry)?;
-        if inventory.providers.is_empty() || root.filled("targets").is_some() {
-            let field = root.need("targets", "list the machines to fence under `targets`")?;
-            inventory.targets = targets::read(field, &defaults, &mut devices, &mut barriers)?;
-            if inventory.targets.is_empty() && inventory.providers.is_empty() {
-                warnings.add(field.mistake("is empty", "list the machines to fence"));
-            }
+        let own = match inventory.providers.is_empty() && included.is_empty() {
+            true => Some(root.need("targets", "list the machines to fence under `targets`")?),
+            false => root.filled("targets"),
+        };
+        let lists =
+            Vec::from_iter(own.into_iter().chain(parts.iter().flat_map(|it| it.get("targets"))));
+        inventory.targets = targets::read(&lists, &defaults, &mut devices, &mut barriers)?;
+        if inventory.targets.is_empty() && inventory.providers.is_empty() {
+            let field = own.or(root.get("include"));
+            let warning = field.map(|it| it.mistake("is empty", "list the machines to fence"));
+            warning.into_iter().for_each(|it| warnings.add(it));
         }
         barriers.finish(warnings);
         inventory.budgets = budgets::read(root.get("budgets"), &inventory, warnings)?;
         let clients = clients::read(root.filled("clients"), &inventory, warnings)?;
-        if clients.is_empty() && listeners.iter().any(|one| matches!(one, Listen::Tcp(_))) {
+        let has_tcp = listeners.iter().any(|one| matches!(one, Listen::Tcp(_)));
+        if let Some(listen) = root.get("listen").filter(|_| has_tcp && clients.is_empty()) {
             warnings.add(listen.mistake(
                 "has a TCP address but no client is listed, so every caller there is refused",
                 "add the callers under `clients`",
             ));
         }
-        let (warnings, source) = Default::default();
+        include::warn_of_unused(files, warnings);
+        let warnings = Vec::new();
+        let source = Source { census: included.census()?, ..Source::default() };
         Ok(Self { listen: listeners, metrics, state, tls, clients, inventory, warnings, source })
     }
+}
+
+/// An inventory needs neither key, so that the chart and `include` can take the same file. But a
+/// gateway's own file that has lost its `state` must not start on an empty one, and forget its holds.
+fn listen_and_state(
+    root: &Section,
+    files: &Files,
+    has_tls: bool,
+    warnings: &mut Warnings,
+) -> Result<(Vec<Listen>, Location), Mistake> {
+    if root.get("listen").is_none() && !has_tls {
+        let state = root.read("state", |field| state::read(field, files, warnings))?;
+        let state = state.unwrap_or_else(|| Location::Folder(files.folder().join(DEFAULT_STATE)));
+        return Ok((vec![Listen::Unix(files.folder().join(DEFAULT_SOCKET))], state));
+    }
+    let listen = root.need("listen", "add `listen: [unix:fencegate.sock, '0.0.0.0:7623']`")?;
+    let listeners = listen::read(listen, files, has_tls)?;
+    let state = root.need("state", "add `state: FOLDER`, on a lasting disk")?;
+    Ok((listeners, state::read(state, files, warnings)?))
 }

@@ -18,7 +18,7 @@ fn option(Named { name, field }: Named, files: &Files) -> Result<AgentOption, Mi
     }
     let secret = match field.section(&["file", "env"])?.one_of(&["file", "env"])? {
         Some(("file", field)) => from_outside(field, &files.text(field)?)?,
-        Some((_, field)) => from_outside(field, &variable(field)?)?,
+        Some((_, field)) => from_outside(field, &variable(field, files)?)?,
         None => return Err(field.mistake("is empty", "write a value, `{file: …}` or `{env: …}`")),
     };
     Ok(AgentOption::secret(name, &secret))

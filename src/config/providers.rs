@@ -10,7 +10,7 @@ use super::report::Mistake;
 use super::timing::{self, Settings};
 use crate::inventory::{Device, Provider, Target};
 
-const KEYS: &[&str] =
+pub const KEYS: &[&str] =
     &["address", "credentials", "tls", "rateLimit", "endpoint", "scope", "labels"];
 const MAX_PROVIDERS: usize = 256;
 

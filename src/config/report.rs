@@ -41,13 +41,19 @@ impl Warnings {
         self.0.entry(warning.text).or_insert((warning.line, 0)).1 += 1;
     }
 
+    #[allow(dead_code)]
     pub fn in_file(self, file: &str) -> Vec<String> {
+        self.list(file, |warning| warning.in_file(file))
+    }
+
+    /// `file` is the main one, and `locate` puts a warning's own file and line before it.
+    pub fn list(self, file: &str, locate: impl Fn(Mistake) -> String) -> Vec<String> {
         let mut all: Vec<_> = self.0.into_iter().map(|(text, found)| (found, text)).collect();
         all.sort();
         let left_out = all.len().saturating_sub(MAX_WARNINGS);
         let shown = all.into_iter().take(MAX_WARNINGS).map(|((line, count), text)| {
             let text = if count > 1 { format!("{text} ({count} times)") } else { text };
-            Mistake { line, text }.in_file(file)
+            locate(Mistake { line, text })
         });
         shown.chain((left_out > 0).then(|| format!("{file}: {left_out} more warnings"))).collect()
     }

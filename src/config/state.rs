@@ -16,7 +16,7 @@ use crate::store::etcd::Settings;
 const DEFAULT_PREFIX: &str = "/fencegate";
 const MAX_PREFIX_BYTES: usize = 253;
 const PASSWORD_KEYS: [&str; 3] = ["password", "passwordFile", "passwordEnv"];
-const ETCD_KEYS: &[&str] =
+pub const ETCD_KEYS: &[&str] =
     &["endpoints", "prefix", "tls", "username", "password", "passwordFile", "passwordEnv"];
 
 pub fn read(field: Field, files: &Files, warnings: &mut Warnings) -> Result<Location, Mistake> {

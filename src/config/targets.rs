@@ -11,11 +11,12 @@ use super::report::{Mistake, Warnings};
 use super::timing::{self, Settings};
 use crate::inventory::{Device, Inventory, Selector, Target};
 
-const KEYS: &[&str] = &["name", "labels", "identity", "addresses", "devices", "feeds", "ports"];
+pub const KEYS: &[&str] = &["name", "labels", "identity", "addresses", "devices", "feeds", "ports"];
 const MAX_DEVICES: usize = 256;
 
+/// Takes the key `targets` of each file.
 pub fn read(
-    field: Field,
+    fields: &[Field],
     defaults: &Settings,
     reader: &mut DeviceReader,
     barriers: &mut BarrierReader,
@@ -24,16 +25,17 @@ pub fn read(
     let mut names = Unique::default();
     let mut machines = Machines::default();
     let mut targets = Vec::new();
-    for field in field.list()? {
+    let lists: Vec<_> = fields.iter().map(|field| field.list()).collect::<Result<_, _>>()?;
+    for field in lists.into_iter().flatten() {
         let section = field.section(&keys)?;
         let name = section.need("name", "give it the name that callers will use")?;
-        names.claim(name.name()?.to_owned(), name)?;
+        names.claim_among(&reader.files.documents.borrow(), name.name()?.to_owned(), name)?;
         let target = target(name.name()?, &section, defaults, reader, barriers)?;
         if let Some((shared, line)) = machines.add(&target, name.line()) {
-            let name = &target.name;
+            let (name, other) = (&target.name, reader.files.documents.borrow().place(line));
             reader.warnings.add(Mistake::new(
                 field.line(),
-                format!("target `{name}` has the same {shared} as the target on line {line}"),
+                format!("target `{name}` has the same {shared} as the target on {other}"),
                 "they count as one machine, so correct it unless one is an alias",
             ));
         }

@@ -46,17 +46,23 @@ pub struct Entry {
 }
 
 pub fn parse(source: &str) -> Result<Node, Mistake> {
+    parse_counting(source, &mut 0)
+}
+
+/// For one of several files that share the limit. `values` counts on from those before.
+pub fn parse_counting(source: &str, values: &mut usize) -> Result<Node, Mistake> {
     let mut builder = Builder {
         source,
         parser: Parser::new_from_str_with_options(source, options! { emit_comments: false }),
         anchors: HashMap::new(),
-        values: 0,
+        values: *values,
     };
     let mut root = None;
     loop {
         let (event, span) = builder.next()?;
         if matches!(event, Event::StreamEnd { .. }) {
-            let remedy = "write at least `listen`, `state` and `targets`";
+            *values = builder.values;
+            let remedy = "restore it, or write at least `targets: []`";
             return root.ok_or_else(|| Mistake::new(1, "the file is empty", remedy));
         }
         if !event.is_node() {

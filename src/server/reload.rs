@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::access::Client;
 use crate::api::Callers;
 use crate::certs::ExpiryGauges;
-use crate::config::{Config, ConfigError, Listen, ServerTls, Source};
+use crate::config::{Census, Config, ConfigError, Listen, ServerTls, Source};
 use crate::leader::TermRunner;
 use crate::reload::{Reload, Watched};
 use crate::store::Location;
@@ -78,6 +78,7 @@ pub struct Reloader {
     path: PathBuf,
     /// The drivers of the configuration in force. A reload keeps those that are unchanged.
     drivers: Registry,
+    census: Census,
     restart_keys: RestartKeys,
     access: Access,
     runner: Arc<TermRunner>,
@@ -118,9 +119,10 @@ impl Reloader {
         etcd: Option<Etcd>,
     ) -> Self {
         let (path, drivers) = (source.path.clone(), source.registry.clone());
+        let census = source.census.clone();
         let status = ReloadStatus::default();
         status.successful.set(1);
-        Self { path, drivers, restart_keys, access, runner, etcd, adoption: None, status }
+        Self { path, drivers, census, restart_keys, access, runner, etcd, adoption: None, status }
     }
 
     pub fn register(&self, metrics: &mut prometheus_client::registry::Registry) {
@@ -147,6 +149,9 @@ impl Reload for Reloader {
         };
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.restart_keys.warn_of_changes(&config);
+        let losses = config.source.census.losses_since(&self.census);
+        losses.iter().for_each(|loss| tracing::warn!("{loss}"));
+        self.census = config.source.census;
         self.drivers = config.source.registry;
         self.drivers.take_over();
         self.access.replace(config.clients, config.tls);

@@ -1,6 +1,7 @@
 //! Loads real files, with a driver that only keeps its [`DeviceSpec`].
 
 mod barriers;
+mod include;
 mod keys;
 mod libvirt;
 mod limits;
@@ -79,15 +80,16 @@ impl Folder {
             .write(&format!("{name}.key"), made.signing_key.serialize_pem())
     }
 
-    /// Errors and warnings come without the file's name, so they start with the line.
+    /// Errors and warnings come without the main file's name, so they start with the line.
     fn try_load(&self, content: impl AsRef<[u8]>) -> Result<Loaded, String> {
         let path = self.write("g.yaml", content).path("g.yaml");
         let strip = |text: &str| -> String {
-            text.strip_prefix(&format!("{}:", path.display())).expect("names the file").into()
+            let text = text.strip_prefix(&format!("{}/", self.0.path().display()));
+            text.expect("names a file").trim_start_matches("g.yaml:").into()
         };
         let mut specs = Vec::new();
         let mut config =
-            Config::load_with(&path, <_>::default(), &mut <_>::default(), &mut |spec| {
+            Config::load_with(&path, <_>::default(), None, &mut <_>::default(), &mut |spec| {
                 let mut profile = Profile::new("idle", spec.address.clone(), spec.address.clone());
                 profile.partial_view = spec.address.starts_with("qemu");
                 profile.is_outlet = spec.address.contains("outlet");

@@ -1,0 +1,46 @@
+//! Made-up secrets and certificates, with which `validate --no-secrets` opens the drivers.
+//!
+//! So every check of addresses and logins still runs, but for those of the secrets themselves.
+
+use fencegate_drivers::Credentials;
+
+/// Long enough for SNMPv3, and short enough for IPMI.
+const WORD: &str = "stand-in-secret";
+const KEYRING: &str = "[client.stand-in]\nkey = AQAAAAAAAAAAABAAAAECAwQFBgcICQoLDA0ODw==\n";
+const GOOGLE_ACCOUNT: &str = r#"{"type": "external_account", "audience": "stand-in",
+    "subject_token_type": "stand-in", "credential_source": {"file": "/stand-in"}}"#;
+
+pub struct StandIns {
+    certificate: String,
+    key: String,
+}
+
+impl StandIns {
+    pub fn new() -> Result<Self, rcgen::Error> {
+        let made = rcgen::generate_simple_self_signed(["stand-in.invalid".to_owned()])?;
+        Ok(Self { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() })
+    }
+
+    /// What the file or variable that this key names could hold.
+    pub fn text(&self, key: &str) -> &str {
+        match key {
+            "ca" | "cert" | "certFile" | "clientCa" => &self.certificate,
+            "key" | "keyFile" | "sshKeyFile" => &self.key,
+            "keyringFile" => KEYRING,
+            "serviceAccountFile" => GOOGLE_ACCOUNT,
+            "knownHosts" => "",
+            "urlFile" | "urlEnv" => "https://stand-in.invalid/",
+            _ => WORD,
+        }
+    }
+
+    /// Drops the passphrase and the user that only the real key and keyring would match.
+    pub fn fit(credentials: &mut Credentials) {
+        if credentials.ssh_key.is_some() {
+            credentials.password = None;
+        }
+        if credentials.settings.contains_key("keyringFile") {
+            credentials.username = None;
+        }
+    }
+}
