@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Error, Identity};
+use crate::{Boot, Call, Error, ErrorKind, Identity, LogEntry};
 
 /// One way to one machine's power state.
 ///
@@ -27,8 +27,32 @@ pub trait Driver: Send + Sync {
     /// allowed. A known obstacle is an error.
     async fn check(&self, call: &Call) -> Result<Permission, Error>;
 
+    /// Sends a non-maskable interrupt (NMI), which makes a kernel that is set up for it write a
+    /// crash dump. `Ok` means only that the device accepted it. The power stays as it is.
+    ///
+    /// `place` and `gate` are as in a [`Command`]. A second NMI can ruin the dump, so a copy
+    /// follows only one that was [declined](Gate::declined), and the caller should keep to that.
+    /// A driver without [`Profile::can_interrupt`] fails with [`ErrorKind::Refused`].
+    async fn interrupt(&self, _place: &str, _gate: &dyn Gate, _call: &Call) -> Result<(), Error> {
+        Err(unsupported(self.profile(), "cannot send an NMI", "Redfish, IPMI, vSphere or libvirt"))
+    }
+
+    /// Reads the last entries of the device's own event log, oldest first, and at most
+    /// [`LogEntry::MAX`]. That takes many requests, so make it a routine call. When the call's
+    /// time runs short, the result is what has been read until then.
+    ///
+    /// A driver without [`Profile::has_event_log`] fails with [`ErrorKind::Refused`].
+    async fn event_log(&self, _call: &Call) -> Result<Vec<LogEntry>, Error> {
+        Err(unsupported(self.profile(), "has no event log", "Redfish or IPMI"))
+    }
+
     /// Ends any session with the device. A later call opens a new one.
     async fn close(&self) {}
+}
+
+fn unsupported(profile: &Profile, lack: &str, others: &str) -> Error {
+    Error::new(ErrorKind::Refused, format!("this {} device {lack}", profile.driver))
+        .with_remedy(format!("give the target a device that reaches the machine over {others}"))
 }
 
 /// What is known of a device from its address.
@@ -65,6 +89,10 @@ pub struct Profile {
     pub second_hand: bool,
     /// The default time that the device has to answer one call.
     pub device_timeout: Duration,
+    /// The driver implements [`Driver::interrupt`]. The device may still refuse.
+    pub can_interrupt: bool,
+    /// The driver implements [`Driver::event_log`]. The device may still have none.
+    pub has_event_log: bool,
     /// It switches one outlet, which may not be all that supplies a machine.
     #[doc(hidden)]
     pub is_outlet: bool,
@@ -91,6 +119,8 @@ impl Profile {
             deletable: false,
             second_hand: false,
             device_timeout: Duration::from_secs(5),
+            can_interrupt: false,
+            has_event_log: false,
             is_outlet: false,
             warning: None,
         }
@@ -137,6 +167,8 @@ pub struct Reading {
     /// The [`place`](Self::place) of the machine that had this address before, if the device
     /// has shown that it was deleted.
     pub replaces: Option<String>,
+    /// What the same answer says about booting, if anything. It has no part in the power state.
+    pub boot: Option<Boot>,
     /// The device waits this long before it carries a power-on out.
     #[doc(hidden)]
     pub on_delay: Duration,
@@ -159,6 +191,7 @@ impl Reading {
             settle: Duration::ZERO,
             caveat: None,
             replaces: None,
+            boot: None,
             on_delay: Duration::ZERO,
             next_asks_twice: false,
         }
@@ -175,6 +208,12 @@ impl Reading {
     #[must_use]
     pub fn with_caveat(self, caveat: &str) -> Self {
         Self { caveat: Some(crate::error::clip(caveat, 400)), ..self }
+    }
+
+    /// Sets [`boot`](Self::boot).
+    #[must_use]
+    pub fn with_boot(self, boot: Boot) -> Self {
+        Self { boot: Some(boot), ..self }
     }
 
     /// Says that the machine is not on this host. That proves nothing by itself,

@@ -37,6 +37,7 @@ mod agent;
 mod azure;
 mod backend;
 mod barrier;
+mod boot;
 mod call;
 #[cfg(feature = "ceph")]
 mod ceph;
@@ -46,6 +47,7 @@ mod driver;
 mod ec2;
 mod environment;
 mod error;
+mod event_log;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gce;
@@ -78,11 +80,13 @@ pub use backend::{CredentialKeys, KeyKind, ScopeKey};
 pub use barrier::{
     Barrier, BarrierProfile, BarrierReading, BarrierState, Behind, Findings, Storage, StorageSpec,
 };
+pub use boot::{Boot, BootStage};
 pub use call::{Call, Urgency};
 pub use driver::{Command, Driver, Gate, Permission, Power, Profile, Reading, Switch};
 #[doc(hidden)]
 pub use error::printable;
 pub use error::{Error, ErrorKind};
+pub use event_log::{LogEntry, Severity};
 pub use identity::{Identity, InvalidUuid, SystemUuid};
 pub use provider::Provider;
 #[doc(hidden)]

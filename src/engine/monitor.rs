@@ -105,6 +105,7 @@ impl Drop for Subscription {
 }
 
 /// How a reading ends.
+#[allow(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
 enum End {
     Over(Result<Reading, Error>),
     /// It is given up for a new question to the device.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -19,6 +19,24 @@ pub enum Command {
     On,
     /// Anything else, such as a graceful shutdown. It has no effect, as on a hung machine.
     Other,
+    /// A non-maskable interrupt. It leaves the power as it is.
+    Nmi,
+}
+
+/// An entry of a machine's event log.
+#[derive(Clone, Debug)]
+pub(crate) struct Event {
+    pub(crate) time: SystemTime,
+    pub(crate) severity: String,
+    pub(crate) message: String,
+}
+
+/// What all views of a machine share, besides its power.
+#[derive(Debug, Default)]
+struct Past {
+    resets: u32,
+    is_booting: bool,
+    events: Vec<Event>,
 }
 
 /// What a device says about the power, before it is put in a protocol's words.
@@ -64,6 +82,7 @@ pub struct Machine {
     on: watch::Sender<bool>,
     stalled: watch::Sender<bool>,
     view: Arc<Mutex<View>>,
+    past: Arc<Mutex<Past>>,
 }
 
 #[derive(Debug, Default)]
@@ -94,15 +113,18 @@ impl Machine {
         Self::viewing(watch::Sender::new(true), uuid.to_string(), serial)
     }
 
-    /// The same machine for a second device: it shares the power state, but has
+    /// The same machine for a second device: it shares the power, boots and events, but has
     /// its own faults, reported identity and command log.
     pub fn second_view(&self) -> Self {
-        Self::viewing(self.on.clone(), self.uuid(), self.serial())
+        Self {
+            past: self.past.clone(),
+            ..Self::viewing(self.on.clone(), self.uuid(), self.serial())
+        }
     }
 
     fn viewing(on: watch::Sender<bool>, uuid: String, serial: String) -> Self {
         let view = Arc::new(Mutex::new(View { uuid, serial, ..View::default() }));
-        Self { on, stalled: watch::Sender::new(false), view }
+        Self { on, stalled: watch::Sender::new(false), view, past: Arc::default() }
     }
 
     /// The UUID that the device reports.
@@ -128,7 +150,33 @@ impl Machine {
 
     /// The power button: it acts at once, whatever the faults, and is not logged.
     pub fn set_on(&self, on: bool) {
-        self.on.send_if_modified(|state| std::mem::replace(state, on) != on);
+        self.on.send_if_modified(|state| {
+            self.past.lock().resets += u32::from(on && !*state);
+            std::mem::replace(state, on) != on
+        });
+    }
+
+    /// Starts a warm reboot: the power stays on, and a Redfish BMC shows a new reset time and the
+    /// firmware at work, until [`finish_boot`](Self::finish_boot).
+    pub fn reboot(&self) {
+        let mut past = self.past.lock();
+        (past.resets, past.is_booting) = (past.resets + 1, true);
+    }
+
+    /// The operating system runs again.
+    pub fn finish_boot(&self) {
+        self.past.lock().is_booting = false;
+    }
+
+    /// Adds an entry to the event log. `severity` is `OK`, `Warning` or `Critical`.
+    pub fn log_event(&self, severity: &str, message: &str) {
+        let (time, severity, message) = (SystemTime::now(), severity.into(), message.into());
+        self.past.lock().events.push(Event { time, severity, message });
+    }
+
+    /// How many of the [`commands`](Self::commands) were NMIs.
+    pub fn nmis(&self) -> usize {
+        self.view.lock().commands.iter().filter(|command| **command == Command::Nmi).count()
     }
 
     /// Follows [`is_on`](Self::is_on).
@@ -186,6 +234,17 @@ impl Machine {
             && !self.view.lock().dead
     }
 
+    /// How often it has been reset, and whether it is still booting.
+    pub(crate) fn boot(&self) -> (u32, bool) {
+        let past = self.past.lock();
+        (past.resets, past.is_booting)
+    }
+
+    /// Oldest first.
+    pub(crate) fn events(&self) -> Vec<Event> {
+        self.past.lock().events.clone()
+    }
+
     /// Takes one reading.
     pub(crate) fn report(&self) -> Report {
         let mut view = self.view.lock();
@@ -199,7 +258,7 @@ impl Machine {
     pub(crate) fn accept(&self, command: Command) {
         let mut view = self.view.lock();
         view.commands.push(command);
-        if view.ignores_commands || command == Command::Other {
+        if view.ignores_commands || matches!(command, Command::Other | Command::Nmi) {
             return;
         }
         let (on, delay) = (command == Command::On, view.delay);

@@ -102,6 +102,12 @@ impl<'a> Request<'a> {
         Self { gate: Some(command.gate), repeatable: command.to == Switch::Off, ..self }
     }
 
+    /// The same for a command that is never sent twice blindly.
+    #[must_use]
+    pub(crate) fn carrying_once(self, gate: &'a dyn Gate) -> Self {
+        Self { gate: Some(gate), repeatable: false, ..self }
+    }
+
     /// Whether a second copy may follow a reply that leaves the fate of the first unknown.
     fn may_resend(&self) -> bool {
         self.repeatable || self.gate.is_none()

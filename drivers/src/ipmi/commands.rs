@@ -125,13 +125,18 @@ impl fmt::Display for ChassisStatus {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct ChassisControl(pub(super) Switch);
+pub(super) enum ChassisControl {
+    Power(Switch),
+    /// "Pulse diagnostic interrupt".
+    Nmi,
+}
 
 impl From<ChassisControl> for Message {
-    fn from(ChassisControl(to): ChassisControl) -> Self {
-        let action = match to {
-            Switch::Off => 0x00,
-            Switch::On => 0x01,
+    fn from(control: ChassisControl) -> Self {
+        let action = match control {
+            ChassisControl::Power(Switch::Off) => 0x00,
+            ChassisControl::Power(Switch::On) => 0x01,
+            ChassisControl::Nmi => 0x04,
         };
         Self::new_request(NetFn::Chassis, 0x02, vec![action])
     }

@@ -8,9 +8,10 @@ use super::commands::{self, GetChassisStatus, GetSystemGuid, Request, SetSession
 use super::handshake::{Handshake, Progress, Step};
 use super::login::Login;
 use super::packet::{self, Packet, RMCP};
+use super::sel_record::GetSelEntry;
 use super::session::Session;
 use super::suite::{Keys, Suite};
-use crate::fuzz::{Reach, SECRET, assert_safe};
+use crate::fuzz::{Reach, SECRET, assert_fit_to_show, assert_safe};
 use crate::{Credentials, Power};
 
 const OWN_ID: [u8; 4] = [1; 4];
@@ -73,6 +74,9 @@ fn in_session(suite: Suite, bytes: &[u8]) -> Reach {
     let uuid = GetSystemGuid::interpret(&reply).inspect_err(assert_safe).ok().flatten();
     assert!(uuid.is_none() || (succeeded && bytes.len() >= 24));
     assert!(succeeded || SetSessionPrivilege::interpret(&reply).unwrap_or(0) == 0);
+    if let Ok(Some(record)) = GetSelEntry::interpret(&reply) {
+        assert_fit_to_show(&record.entry().message.replace(SECRET, ""));
+    }
     let power = GetChassisStatus::interpret(&reply).ok().map(|status| status.power());
     assert_eq!(power == Some(Power::Off), succeeded && bytes.len() >= 11 && bytes[7] & 0x11 == 0);
     // Most bytes pass for some message, so only one from the BMC's address shows a seed's worth.

@@ -265,9 +265,10 @@ impl Lease {
         call: &Call,
     ) -> Result<(), Error> {
         // Every copy of a power-on delays the next fence, so only the gateway repeats one.
-        let wait = match command.0 {
-            Switch::Off => LATER_WAIT,
-            Switch::On => Duration::MAX,
+        // A second NMI can ruin the dump that the first has begun.
+        let wait = match command {
+            ChassisControl::Power(Switch::Off) => LATER_WAIT,
+            ChassisControl::Power(Switch::On) | ChassisControl::Nmi => Duration::MAX,
         };
         let mut exchange = Exchange::new(&self.link, command.into());
         let reply = exchange.run(self.link.waits(wait), Some(gate), call).await?;

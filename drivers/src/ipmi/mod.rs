@@ -1,7 +1,7 @@
 //! The IPMI 2.0 driver.
 //!
-//! `packet`, `suite`, `handshake`, `session` and `commands` are the protocol, and
-//! do no I/O. `wire`, `link`, `guid` and `account` put it on a socket and a clock.
+//! `packet`, `suite`, `handshake`, `session`, `commands` and `sel_record` are the protocol, and
+//! do no I/O. `wire`, `link`, `guid`, `sel` and `account` put it on a socket and a clock.
 
 mod account;
 mod address;
@@ -14,6 +14,8 @@ mod handshake;
 mod link;
 mod login;
 mod packet;
+mod sel;
+mod sel_record;
 mod session;
 mod suite;
 #[cfg(test)]
@@ -35,8 +37,8 @@ use self::link::{Failure, Lease};
 use self::login::Login;
 use crate::backend::Backend;
 use crate::{
-    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Identity, Permission, Profile, RateLimit,
-    Reading, Registry, SpecError, SpecField, Trust,
+    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Gate, Identity, LogEntry, Permission,
+    Profile, RateLimit, Reading, Registry, SpecError, SpecField, Trust,
 };
 
 pub(crate) const BACKEND: Backend =
@@ -70,8 +72,10 @@ fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, Sp
     let suites: Vec<u8> = address.suites.iter().map(|suite| suite.id()).collect();
     let key = [place.as_bytes(), &suites, &login.claim(), login.password(), login.session_secret()];
     let account = registry.shared(&key, || Account::new(address, login.clone(), limiter));
+    let mut profile = Profile::new("ipmi", spec.address, place);
+    (profile.can_interrupt, profile.has_event_log) = (true, true);
     Ok(Arc::new(Ipmi {
-        profile: Profile::new("ipmi", spec.address, place),
+        profile,
         account,
         expected: spec.identity,
         early_off,
@@ -141,6 +145,20 @@ impl Ipmi {
         Ok(lease)
     }
 
+    async fn control(
+        &self,
+        control: ChassisControl,
+        place: &str,
+        gate: &dyn Gate,
+        call: &Call,
+    ) -> Result<(), Error> {
+        if place != self.profile.place {
+            return Err(elsewhere(&format!("the address does not lead to {place}")));
+        }
+        self.check_privilege()?;
+        self.identify(call).await?.control(control, gate, call).await
+    }
+
     fn check_privilege(&self) -> Result<(), Error> {
         if self.account.privilege() != PrivilegeLevel::User {
             return Ok(());
@@ -168,12 +186,17 @@ impl Driver for Ipmi {
     }
 
     async fn switch(&self, command: Command<'_>, call: &Call) -> Result<(), Error> {
-        if command.place != self.profile.place {
-            return Err(elsewhere(&format!("the address does not lead to {}", command.place)));
-        }
-        self.check_privilege()?;
-        let lease = self.identify(call).await?;
-        lease.control(ChassisControl(command.to), command.gate, call).await
+        self.control(ChassisControl::Power(command.to), command.place, command.gate, call).await
+    }
+
+    async fn interrupt(&self, place: &str, gate: &dyn Gate, call: &Call) -> Result<(), Error> {
+        self.control(ChassisControl::Nmi, place, gate, call).await
+    }
+
+    async fn event_log(&self, call: &Call) -> Result<Vec<LogEntry>, Error> {
+        self.identify(call).await?;
+        let read = |lease: Lease| async move { sel::last_entries(&lease, call).await };
+        self.account.in_session(call, read).await
     }
 
     async fn check(&self, call: &Call) -> Result<Permission, Error> {

@@ -36,8 +36,8 @@ use self::xdr::Writer;
 use crate::backend::Backend;
 use crate::secrets::Secrets;
 use crate::{
-    Call, Command, Credentials, DeviceSpec, Driver, Error, Permission, Profile, RateLimit, Reading,
-    Registry, SpecError,
+    Call, Command, Credentials, DeviceSpec, Driver, Error, Gate, Permission, Profile, RateLimit,
+    Reading, Registry, SpecError,
 };
 
 pub(crate) const BACKEND: Backend = Backend::new(&["qemu"], open);
@@ -66,7 +66,7 @@ fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, Sp
     // Each user has a session of their own.
     address.endpoint.user = address.endpoint.user.or(spec.credentials.username);
     let mut profile = Profile::new("libvirt", spec.address, address.place());
-    profile.partial_view = true;
+    (profile.partial_view, profile.can_interrupt) = (true, true);
     // These are about the domain, so they outlast a change of credentials.
     let last_command = registry.shared(&[profile.place.as_bytes()], LastCommand::default);
     let last_seen = registry.shared(&[profile.place.as_bytes()], LastSeen::default);
@@ -134,6 +134,10 @@ impl Driver for Libvirt {
 
     async fn switch(&self, command: Command<'_>, call: &Call) -> Result<(), Error> {
         self.command(&self.daemon.requests(call).await?, command).await
+    }
+
+    async fn interrupt(&self, place: &str, gate: &dyn Gate, call: &Call) -> Result<(), Error> {
+        self.inject_nmi(&self.daemon.requests(call).await?, place, gate).await
     }
 
     async fn check(&self, call: &Call) -> Result<Permission, Error> {

@@ -1,4 +1,4 @@
-//! Destroys and starts a domain.
+//! Destroys, starts and interrupts a domain.
 
 use super::Libvirt;
 use super::daemon::Requests;
@@ -28,11 +28,7 @@ impl Libvirt {
             return Err(Error::new(kind, "the host has no such domain")
                 .with_remedy("a transient domain is gone once it is off: create it again"));
         };
-        if self.daemon.endpoint.place_of(domain.uuid) != command.place {
-            let message = format!("the address now leads to another domain, {}", domain.uuid);
-            return Err(Error::new(ErrorKind::WrongMachine, message)
-                .with_remedy("find out why the domain was replaced, then call again"));
-        }
+        self.check_place(&domain, command.place)?;
         match command.to {
             Switch::On => self.start(requests, &domain, command.gate).await,
             Switch::Off => {
@@ -55,6 +51,40 @@ impl Libvirt {
                 }
             }
         }
+    }
+
+    /// It passes by the memory of commands, where it could displace a destroy that is under way.
+    pub(super) async fn inject_nmi(
+        &self,
+        requests: &Requests<'_>,
+        place: &str,
+        gate: &dyn Gate,
+    ) -> Result<(), Error> {
+        let domain = self.find(requests).await?.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, "the host has no such domain")
+                .with_remedy("check `domain=` against `virsh list --all`")
+        })?;
+        self.check_place(&domain, place)?;
+        requests.admit().await?;
+        gate.open().await?;
+        let sent = requests.connection.send(Procedure::InjectNmi, domain.arguments().u32(0));
+        let reply = sent.inspect_err(|_| gate.declined())?.reply().await?;
+        requests.call.answered();
+        reply.map(drop).map_err(|fault| {
+            if fault.code == Fault::WRONG_STATE || REFUSALS.contains(&fault.code) {
+                gate.declined();
+            }
+            self.daemon.explain(&fault)
+        })
+    }
+
+    fn check_place(&self, domain: &Domain, place: &str) -> Result<(), Error> {
+        if self.daemon.endpoint.place_of(domain.uuid) == place {
+            return Ok(());
+        }
+        let message = format!("the address now leads to another domain, {}", domain.uuid);
+        Err(Error::new(ErrorKind::WrongMachine, message)
+            .with_remedy("find out why the domain was replaced, then call again"))
     }
 
     /// A domain that is not running may still have an image to resume from.

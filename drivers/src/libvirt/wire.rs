@@ -35,6 +35,7 @@ pub(super) enum Procedure {
     IsPersistent = 151,
     HasManagedSaveImage = 183,
     ManagedSaveRemove = 184,
+    InjectNmi = 210,
     GetState = 212,
     NodeGetCpuStats = 227,
     DestroyFlags = 234,

@@ -1,17 +1,31 @@
-//! Any reply to the request for a system or an outlet.
+//! Any reply to the request for a system, an outlet or a log.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a check fails")]
 
+use super::log_page::{Member, Page};
 use super::outlet::Outlet;
 use super::reply::Reply;
 use super::system::System;
 use crate::fuzz::{Reach, assert_fit_to_show, assert_safe, assert_same_origin, response, secrets};
-use crate::{Power, Switch};
+use crate::{LogEntry, Power, Switch};
 
 const OUTLET: &str = "https://bmc.example/redfish/v1/PowerEquipment/RackPDUs/1/Outlets/7";
 
 pub(crate) fn reply(body: &[u8]) -> Reach {
+    log(body);
     system(body).max(outlet(body))
+}
+
+fn log(body: &[u8]) {
+    let page = Page::of(&Reply::from(response(200, body)), "SEL", &secrets());
+    assert!(page.newest.len() <= LogEntry::MAX);
+    page.next.iter().for_each(assert_same_origin);
+    for member in &page.newest {
+        match member {
+            Member::Entry(entry) => assert_fit_to_show(&entry.message),
+            Member::Link(url) => assert_same_origin(url),
+        }
+    }
 }
 
 fn outlet(body: &[u8]) -> Reach {
@@ -49,6 +63,7 @@ fn system(body: &[u8]) -> Reach {
     let actions = system.reset.iter().flat_map(|reset| reset.target.iter().chain(&reset.info));
     actions.chain(&system.chassis).chain([&system.url]).for_each(assert_same_origin);
     assert!(system.place().eq_ignore_ascii_case("redfish://bmc.example/redfish/v1/Systems/1"));
+    system.boot.iter().for_each(|boot| assert_fit_to_show(&boot.raw));
     let says_off = json["PowerState"] == "Off" && json["Status"]["State"] != "Absent";
     assert_eq!(system.power == Power::Off, says_off);
     if json["PowerState"].is_null() { explained } else { Reach::of(system.power) }

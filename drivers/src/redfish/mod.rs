@@ -2,12 +2,16 @@
 
 mod account;
 mod address;
+mod boot;
 mod chassis;
 mod client;
 mod discovery;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod keeper;
+mod log_page;
+mod logs;
+mod nmi;
 mod outlet;
 mod pdu;
 mod privilege;
@@ -40,8 +44,8 @@ use self::veto::ChassisVeto;
 use crate::backend::Backend;
 use crate::tls::Tls;
 use crate::{
-    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Identity, Permission, Power, Profile,
-    RateLimit, Reading, Registry, SpecError, SpecField, Switch, Trust,
+    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Gate, Identity, LogEntry, Permission,
+    Power, Profile, RateLimit, Reading, Registry, SpecError, SpecField, Switch, Trust,
 };
 
 pub(crate) const BACKEND: Backend = Backend { checks_chassis: true, ..Backend::new(SCHEMES, open) };
@@ -135,6 +139,7 @@ fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, Sp
         let outlet = PduOutlet { profile, url, name, client, session, privilege, countdown };
         return Ok(Arc::new(outlet));
     }
+    (profile.can_interrupt, profile.has_event_log) = (true, true);
     let choice =
         address.system.clone().map(|url| Choice { url, by_identity: false, surveyed: None });
     let chassis_index = (!spec.skips_chassis).then(|| registry.shared(&key, Default::default));
@@ -237,9 +242,10 @@ impl Driver for Redfish {
     async fn read(&self, call: &Call) -> Result<Reading, Error> {
         self.known.lock().read_at = None;
         self.session.tend(call).await;
-        let reading = self.chassis.reading(&self.fetch(call).await?, &self.client, call).await?;
+        let system = self.fetch(call).await?;
+        let reading = self.chassis.reading(&system, &self.client, call).await?;
         self.known.lock().read_at = Some(Instant::now());
-        Ok(reading)
+        Ok(Reading { boot: system.boot, ..reading })
     }
 
     async fn switch(&self, command: Command<'_>, call: &Call) -> Result<(), Error> {
@@ -271,6 +277,19 @@ impl Driver for Redfish {
                 Permission::Unverified("the system does not show whether it takes ForceOff".into())
             }
         })
+    }
+
+    async fn interrupt(&self, place: &str, gate: &dyn Gate, call: &Call) -> Result<(), Error> {
+        self.send_nmi(place, gate, call).await
+    }
+
+    async fn event_log(&self, call: &Call) -> Result<Vec<LogEntry>, Error> {
+        let known = self.known.lock().system.as_ref().map(|system| system.url.clone());
+        let url = match known {
+            Some(url) => url,
+            None => self.fetch(call).await?.url,
+        };
+        logs::last_entries(&self.client, &url, &self.expected, call).await
     }
 
     async fn close(&self) {

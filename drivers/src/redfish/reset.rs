@@ -11,18 +11,20 @@ use super::Redfish;
 use super::client::request;
 use super::reply::{Reply, bad_reply};
 use super::system::{System, strings};
+use crate::http::Request;
 use crate::json::items;
 use crate::{Call, Command, Error, ErrorKind, Power, Switch};
 
 /// iLO turns a command away for a moment after any power change.
 const WRONG_STATE_PAUSE: Duration = Duration::from_millis(400);
 const WRONG_STATE_RETRIES: u32 = 2;
-const WRONG_STATE: [&str; 2] = ["ActionParameterValueConflict", "InvalidOperationForSystemState"];
+pub(super) const WRONG_STATE: [&str; 2] =
+    ["ActionParameterValueConflict", "InvalidOperationForSystemState"];
 const TASK_POLL: Duration = Duration::from_millis(200);
 /// No reading is taken while a task is followed, and only the readings prove anything.
 const MAX_TASK_TIME: Duration = Duration::from_secs(2);
 /// How long an off waits for the list of reset types, which it can do without.
-const MAX_LIST_TIME: Duration = Duration::from_secs(2);
+pub(super) const MAX_LIST_TIME: Duration = Duration::from_secs(2);
 
 /// What a system's list of reset types says about a command.
 pub(super) enum Offer {
@@ -50,17 +52,17 @@ pub(super) fn target(system: &System) -> Result<&Url, Error> {
     action.target.as_ref().ok_or_else(missing)
 }
 
+pub(super) fn reset_request<'a>(system: &System, reset_type: &str) -> Result<Request<'a>, Error> {
+    Ok(request(Method::POST, target(system)?, Some(json!({"ResetType": reset_type}))))
+}
+
 fn is_in(system: &System, state: Switch) -> bool {
     matches!((system.power, state), (Power::Off, Switch::Off) | (Power::On, Switch::On))
 }
 
 impl Redfish {
     pub(super) async fn reset(&self, command: Command<'_>, call: &Call) -> Result<(), Error> {
-        let known = self.known.lock().system.clone();
-        let mut system = match known.filter(|known| known.place() == command.place) {
-            Some(system) if target(&system).is_ok() => system,
-            _ => self.fetch_at(command.place, call).await?,
-        };
+        let mut system = self.system_at(command.place, call).await?;
         let list_time = match command.to {
             Switch::Off if self.client.http.is_slow() => Duration::ZERO,
             Switch::Off => MAX_LIST_TIME,
@@ -79,7 +81,8 @@ impl Redfish {
         };
         let mut retries = 0;
         loop {
-            let reply = self.post(&system, reset_type, command, call).await?;
+            let request = reset_request(&system, reset_type)?.carrying(command);
+            let reply = self.post(request, &system, call).await?;
             match reply.status() {
                 202 => return self.follow_task(&reply, command.to, call).await,
                 _ if reply.is_success() => return Ok(()),
@@ -115,6 +118,15 @@ impl Redfish {
             }
             retries += 1;
             sleep(WRONG_STATE_PAUSE).await;
+        }
+    }
+
+    /// The system at `place`, as it was last read if that will do for a command.
+    pub(super) async fn system_at(&self, place: &str, call: &Call) -> Result<System, Error> {
+        let known = self.known.lock().system.clone();
+        match known.filter(|known| known.place() == place) {
+            Some(system) if target(&system).is_ok() => Ok(system),
+            _ => self.fetch_at(place, call).await,
         }
     }
 
@@ -169,7 +181,7 @@ impl Redfish {
         }
     }
 
-    async fn read_action_info(&self, url: &Url, call: &Call) -> Option<Vec<String>> {
+    pub(super) async fn read_action_info(&self, url: &Url, call: &Call) -> Option<Vec<String>> {
         let info = self.client.http.optional(call, self.client.peek(url, call)).await?.ok()?;
         let parameters = items(&info.json["Parameters"]);
         let types =
@@ -179,15 +191,12 @@ impl Redfish {
     }
 
     /// iDRAC10 refuses an `If-Match`, so one is sent only when the device demands it.
-    async fn post(
+    pub(super) async fn post(
         &self,
+        mut request: Request<'_>,
         system: &System,
-        reset_type: &str,
-        command: Command<'_>,
         call: &Call,
     ) -> Result<Reply, Error> {
-        let body = json!({"ResetType": reset_type});
-        let mut request = request(Method::POST, target(system)?, Some(body)).carrying(command);
         let mut reply = self.client.send(&request, call).await?;
         // Huawei demands it with a 412.
         if !matches!(reply.status(), 412 | 428) {
@@ -201,7 +210,7 @@ impl Redfish {
                 return Ok(reply);
             }
         }
-        let etag = self.fetch_at(command.place, call).await?.etag.unwrap_or("*".into());
+        let etag = self.fetch_at(&system.place(), call).await?.etag.unwrap_or("*".into());
         // A weak ETag may be refused, although it is the one that was served.
         let mut tags = vec![etag.as_str(), etag.trim_start_matches("W/"), "*"];
         tags.dedup();

@@ -4,12 +4,13 @@ use serde_json::Value;
 use url::Url;
 
 use super::address::{names_outlet, path, place};
+use super::boot::boot;
 use super::client::Client;
 use super::outlet;
 use super::reply::{Reply, bad_reply};
 use crate::json::items;
 use crate::secrets::Secrets;
-use crate::{Call, Error, Identity, Power, SystemUuid};
+use crate::{Boot, Call, Error, Identity, Power, SystemUuid};
 
 #[derive(Clone)]
 pub(super) struct System {
@@ -21,6 +22,7 @@ pub(super) struct System {
     /// By the system's word alone.
     pub(super) power: Power,
     pub(super) raw: String,
+    pub(super) boot: Option<Boot>,
     /// The chassis that it links to.
     pub(super) chassis: Vec<Url>,
     pub(super) is_likely_openbmc: bool,
@@ -67,6 +69,7 @@ impl System {
             etag: reply.etag(),
             power,
             raw,
+            boot: boot(json, secrets),
             chassis: links(reply, "Chassis"),
             is_likely_openbmc: is_likely_openbmc(reply),
         })
@@ -122,7 +125,7 @@ fn system_id(url: &Url) -> Option<&str> {
     url.path_segments()?.skip_while(|segment| !segment.eq_ignore_ascii_case("Systems")).nth(1)
 }
 
-fn links(system: &Reply, key: &str) -> Vec<Url> {
+pub(super) fn links(system: &Reply, key: &str) -> Vec<Url> {
     items(&system.json["Links"][key]).iter().filter_map(|link| system.link(link)).collect()
 }
 

@@ -35,8 +35,8 @@ use self::vm::Vm;
 use crate::backend::{Backend, ProviderKind};
 use crate::tls::Tls;
 use crate::{
-    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Identity, Permission, Profile, RateLimit,
-    Reading, Registry, ScopeKey, SpecError, SpecField, Urgency,
+    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Gate, Identity, Permission, Profile,
+    RateLimit, Reading, Registry, ScopeKey, SpecError, SpecField, Urgency,
 };
 
 pub(crate) const BACKEND: Backend =
@@ -109,6 +109,7 @@ impl Vsphere {
         let mut profile = Profile::new("vsphere", spec.address, server.place(&selector));
         // A name that is not found may only have been changed.
         profile.deletable = !matches!(selector, Selector::Name(_));
+        profile.can_interrupt = true;
         Ok(Self { profile, server, selector, client, inventory, task: OpenTask::default() })
     }
 
@@ -123,6 +124,20 @@ impl Vsphere {
             Some(listing) => self.fetch_as_listed(&listing, call).await?,
             None => Err(miss),
         }
+    }
+
+    /// The machine for a command, which must still be the one at `place`.
+    async fn fetch_at(&self, place: &str, call: &Call) -> Result<Vm, Error> {
+        // The scope's path may have passed to another folder.
+        let folder = self.inventory.scope.look_up(&self.client, call).await;
+        folder.map_err(|failure| self.client.error(failure))?;
+        let vm = self.fetch(call).await?;
+        if self.place(&vm)? != place {
+            let message = "the address now leads to another virtual machine, so nothing was sent";
+            return Err(Error::new(ErrorKind::WrongMachine, message)
+                .with_remedy("find out why; an address with instanceUuid stays with one machine"));
+        }
+        Ok(vm)
     }
 
     /// The inner error is one that a newer listing may cure.
@@ -184,16 +199,12 @@ impl Driver for Vsphere {
     }
 
     async fn switch(&self, command: Command<'_>, call: &Call) -> Result<(), Error> {
-        // The scope's path may have passed to another folder.
-        let folder = self.inventory.scope.look_up(&self.client, call).await;
-        folder.map_err(|failure| self.client.error(failure))?;
-        let vm = self.fetch(call).await?;
-        if self.place(&vm)? != command.place {
-            let message = "the address now leads to another virtual machine, so nothing was sent";
-            return Err(Error::new(ErrorKind::WrongMachine, message)
-                .with_remedy("find out why; an address with instanceUuid stays with one machine"));
-        }
+        let vm = self.fetch_at(command.place, call).await?;
         power::switch(&self.client, &vm, &self.task, command, call).await
+    }
+
+    async fn interrupt(&self, place: &str, gate: &dyn Gate, call: &Call) -> Result<(), Error> {
+        power::interrupt(&self.client, &self.fetch_at(place, call).await?, gate, call).await
     }
 
     async fn check(&self, call: &Call) -> Result<Permission, Error> {

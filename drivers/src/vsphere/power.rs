@@ -9,7 +9,9 @@ use super::soap::{Failure, Method, NOT_AUTHENTICATED, OBJECT_NOT_FOUND};
 use super::task::{Job, OpenTask};
 use super::vm::Vm;
 use crate::driver::BehindProxy;
-use crate::{Call, Command, Error, ErrorKind, Permission, Switch};
+use crate::http::Request;
+use crate::xml::Element;
+use crate::{Call, Command, Error, ErrorKind, Gate, Permission, Switch};
 
 const POWER_OFF: &str = "VirtualMachine.Interact.PowerOff";
 const POWER_ON: &str = "VirtualMachine.Interact.PowerOn";
@@ -63,17 +65,41 @@ async fn start(
     call: &Call,
 ) -> Result<Option<String>, Failure> {
     let name = if command.to == Switch::Off { "PowerOffVM_Task" } else { "PowerOnVM_Task" };
-    let (method, gate) = (&Method::new(name, "VirtualMachine", vm), BehindProxy(command.gate));
+    let (method, gate) = (Method::new(name, "VirtualMachine", vm), BehindProxy(command.gate));
     let carried = Command { gate: &gate, ..command };
-    let started = client.in_session(call, |session| async move {
-        let reply = client.send(&session, method, |request| request.carrying(carried), call).await;
-        reply.inspect_err(|failure| {
+    let reply = send(client, &method, |request| request.carrying(carried), command.gate, call);
+    Ok(reply.await?.text_of("returnval").map(Into::into))
+}
+
+/// It has no task.
+pub(super) async fn interrupt(
+    client: &Client,
+    vm: &Vm,
+    gate: &dyn Gate,
+    call: &Call,
+) -> Result<(), Error> {
+    let (method, outer) =
+        (Method::new("SendNMI", "VirtualMachine", &vm.entry.id), BehindProxy(gate));
+    let reply = send(client, &method, |request| request.carrying_once(&outer), gate, call).await;
+    reply.map(drop).map_err(|failure| client.error(failure))
+}
+
+/// Calls a method whose request `mark` puts behind `gate`, and declines the copies that are refused.
+async fn send<'a>(
+    client: &Client,
+    method: &Method,
+    mark: impl Fn(Request<'a>) -> Request<'a> + Copy + Send + Sync,
+    gate: &dyn Gate,
+    call: &Call,
+) -> Result<Element, Failure> {
+    let sent = client.in_session(call, |session| async move {
+        client.send(&session, method, mark, call).await.inspect_err(|failure| {
             if REFUSALS.iter().any(|kind| failure.is(kind)) {
-                command.gate.declined();
+                gate.declined();
             }
         })
     });
-    Ok(started.await?.text_of("returnval").map(Into::into))
+    sent.await
 }
 
 /// A command has not failed if it found the machine in the wanted state.

@@ -46,6 +46,7 @@ macro_rules! behaviour {
             a_shut_gate_sends_nothing
             a_command_of_unknown_fate_is_not_declined
             a_changed_place_sends_nothing
+            an_nmi_takes_the_way_of_an_off_and_switches_nothing
             each_answer_renews_the_calls_limit
             a_check_switches_nothing
             a_wrong_password_is_not_retried_in_a_loop
@@ -175,6 +176,24 @@ pub async fn a_changed_place_sends_nothing<F: Fixture>() {
     let (elsewhere, gate) = (device.place().await + "0", CountingGate::default());
     device.switch_at(Switch::Off, &elsewhere, &gate).await.unwrap_err();
     assert_eq!((machine.commands(), gate.counts()), (vec![], (0, 0)));
+}
+
+pub async fn an_nmi_takes_the_way_of_an_off_and_switches_nothing<F: Fixture>() {
+    let (machine, _fixture, device) = start::<F>().await;
+    let (place, gate) = (device.place().await, CountingGate::default());
+    if !device.driver.profile().can_interrupt {
+        assert!(failure(device.interrupt(&place, &gate).await, ErrorKind::Refused).contains("NMI"));
+        return assert_eq!((machine.commands(), gate.counts()), (vec![], (0, 0)));
+    }
+    failure(device.interrupt(&place, &CountingGate::shut()).await, ErrorKind::Withheld);
+    device.interrupt(&format!("{place}0"), &gate).await.unwrap_err();
+    assert_eq!((machine.commands(), gate.counts()), (vec![], (0, 0)));
+
+    device.interrupt(&place, &gate).await.unwrap();
+    assert_eq!((machine.commands(), gate.outstanding()), (vec![Command::Nmi], 1));
+    assert_eq!(device.power().await, Power::On);
+    device.switch(Switch::Off).await.0.unwrap();
+    assert_eq!(machine.commands(), [Command::Nmi, Command::Off]);
 }
 
 pub async fn each_answer_renews_the_calls_limit<F: Fixture>() {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fencegate_drivers::{
-    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Gate, Identity, Permission, Power,
-    Reading, Registry, Switch, SystemUuid, Urgency,
+    Call, Command, DeviceSpec, Driver, Error, ErrorKind, Gate, Identity, LogEntry, Permission,
+    Power, Reading, Registry, Switch, SystemUuid, Urgency,
 };
 use fencegate_sim::Machine;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -169,6 +169,16 @@ impl Device {
     pub async fn switch_at(&self, to: Switch, place: &str, gate: &dyn Gate) -> Result<(), Error> {
         let call = self.call(Urgency::Fencing);
         call.limited(self.driver.switch(Command::new(to, place, gate), &call)).await
+    }
+
+    pub async fn interrupt(&self, place: &str, gate: &dyn Gate) -> Result<(), Error> {
+        let call = self.call(Urgency::Fencing);
+        call.limited(self.driver.interrupt(place, gate, &call)).await
+    }
+
+    pub async fn event_log(&self) -> Result<Vec<LogEntry>, Error> {
+        let call = self.call(Urgency::Routine);
+        call.limited(self.driver.event_log(&call)).await
     }
 
     /// Reads, and then commands the machine that was read.

@@ -9,9 +9,11 @@ use crate::{Command, Report};
 
 const CHASSIS: u8 = 0;
 const APP: u8 = 6;
+const STORAGE: u8 = 0x0a;
 const OPERATOR: u8 = 3;
 const LEVEL_EXCEEDS_LIMIT: u8 = 0x81;
 const INVALID_COMMAND: u8 = 0xc1;
+const NOT_PRESENT: u8 = 0xcb;
 const INSUFFICIENT_PRIVILEGE: u8 = 0xd4;
 
 impl Service {
@@ -60,9 +62,15 @@ impl Service {
                 self.machine.accept(match action {
                     0 => Command::Off,
                     1 => Command::On,
+                    4 => Command::Nmi,
                     _ => Command::Other,
                 });
                 vec![0]
+            }
+            // Get SEL Entry
+            (STORAGE, 0x43, [_, _, low, high, 0, _]) => {
+                let id = u16::from_le_bytes([*low, *high]);
+                sel_entry(&self.settings.sel, id).unwrap_or(vec![NOT_PRESENT])
             }
             // Get Device ID
             (APP, 0x01, []) => vec![0, 0x20, 0, 1, 0, 0x02, 0x80, 0, 0, 0, 0, 0],
@@ -82,4 +90,14 @@ impl Service {
             _ => self.describe(request).unwrap_or(vec![INVALID_COMMAND]),
         })
     }
+}
+
+fn sel_entry(records: &[[u8; 16]], id: u16) -> Option<Vec<u8>> {
+    let index = match id {
+        0 => 0,
+        0xffff => records.len().checked_sub(1)?,
+        _ => records.iter().position(|record| record[..2] == id.to_le_bytes())?,
+    };
+    let next = records.get(index + 1).map_or([0xff; 2], |next| [next[0], next[1]]);
+    Some([&[0][..], &next, records.get(index)?].concat())
 }

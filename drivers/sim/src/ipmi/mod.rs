@@ -157,6 +157,7 @@ impl Bmc {
             suites: wire::SUITES.into(),
             session_slots: 15,
             quirks: Vec::new(),
+            sel: Vec::new(),
         })
     }
 
@@ -168,6 +169,11 @@ impl Bmc {
     /// Its address for a configuration file.
     pub fn address(&self) -> String {
         format!("ipmi://{}", self.address)
+    }
+
+    /// Replaces the records of its System Event Log, oldest first. Each begins with its id.
+    pub fn set_sel(&self, records: Vec<[u8; 16]>) {
+        self.service.lock().settings.sel = records;
     }
 
     /// Forgets every session, as a reset or an idle time-out does.

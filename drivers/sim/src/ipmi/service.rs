@@ -23,6 +23,7 @@ pub(super) struct Settings {
     pub(super) suites: Vec<Suite>,
     pub(super) session_slots: usize,
     pub(super) quirks: Vec<Quirk>,
+    pub(super) sel: Vec<[u8; 16]>,
 }
 
 impl Settings {

@@ -159,6 +159,9 @@ impl Service {
             // GetAutostart and HasManagedSaveImage; IsPersistent.
             15 | 183 => return words(&[0]),
             151 => return words(&[1]),
+            // InjectNMI.
+            210 if self.machine.is_on() => Command::Nmi,
+            210 => return error(55, "Requested operation is not valid: domain is not running"),
             // Create; DestroyFlags.
             9 => Command::On,
             234 if flags == [0; 4] => Command::Off,

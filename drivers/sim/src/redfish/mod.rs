@@ -3,6 +3,7 @@
 //! Its machines are `/redfish/v1/Systems/1`, `/2` and so on, unless it serves a
 //! folder. With outlets, it is a PDU.
 
+mod history;
 mod latency;
 mod outlet;
 mod service;

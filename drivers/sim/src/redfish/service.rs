@@ -189,6 +189,7 @@ impl State {
         let command = match reset_type.as_str() {
             Some("ForceOff") => Command::Off,
             Some("On" | "ForceOn") => Command::On,
+            Some("Nmi") => Command::Nmi,
             _ => Command::Other,
         };
         let since_off = self.last_offs.get(path).map(Instant::elapsed);

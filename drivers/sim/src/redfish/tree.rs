@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
+use super::history;
 use super::outlet::Outlet;
 use super::service::Account;
 use crate::{Machine, Report};
@@ -20,6 +21,8 @@ pub(super) struct Tree {
     resources: BTreeMap<String, Value>,
     pub(super) systems: Vec<System>,
     pub(super) outlets: Vec<Outlet>,
+    /// It was captured from a real BMC, whose own words about booting must stand.
+    is_captured: bool,
 }
 
 pub(super) struct System {
@@ -39,7 +42,7 @@ impl Tree {
             let reset = json!({
                 "target": format!("{path}/Actions/ComputerSystem.Reset"),
                 "ResetType@Redfish.AllowableValues":
-                    ["On", "ForceOff", "GracefulShutdown", "ForceRestart", "PushPowerButton"],
+                    ["On", "ForceOff", "GracefulShutdown", "ForceRestart", "PushPowerButton", "Nmi"],
             });
             let system = json!({
                 "@odata.type": "#ComputerSystem.v1_13_0.ComputerSystem",
@@ -105,7 +108,7 @@ impl Tree {
     }
 
     pub(super) fn load(folder: &Path) -> io::Result<Self> {
-        let mut tree = Self::default();
+        let mut tree = Self { is_captured: true, ..Self::default() };
         tree.load_below(&folder.join("redfish/v1"), ROOT)?;
         for (path, resource) in &tree.resources {
             if resource["Actions"][RESET].is_object() {
@@ -151,7 +154,11 @@ impl Tree {
 
     /// A resource as it is now. For a system or an outlet this takes a reading.
     pub(super) fn get(&self, path: &str) -> Option<Value> {
-        let mut resource = self.resources.get(path).filter(|found| !found.is_null())?.clone();
+        let Some(resource) = self.resources.get(path) else {
+            let mut systems = self.systems.iter().filter(|_| !self.is_captured);
+            return systems.find_map(|it| history::log_resource(path, &it.path, &it.machine));
+        };
+        let mut resource = Some(resource).filter(|found| !found.is_null())?.clone();
         if let Some(System { machine, .. }) = self.systems.iter().find(|s| s.path == path) {
             let present = |text: String| (!text.is_empty()).then_some(text);
             let live = json!({
@@ -160,6 +167,9 @@ impl Tree {
                 "SerialNumber": present(machine.serial()),
             });
             merge(&mut resource, live);
+            if !self.is_captured {
+                history::add_to(&mut resource, path, machine);
+            }
         }
         if let Some(outlet) = self.outlets.iter().find(|outlet| outlet.path == path) {
             let live = outlet.live(&resource);

@@ -97,6 +97,14 @@ impl State {
             }
             "PowerOffVM_Task" => self.switch(method, text(request, "_this"), Command::Off),
             "PowerOnVM_Task" => self.switch(method, text(request, "_this"), Command::On),
+            "SendNMI" => match self.vms.get(text(request, "_this")) {
+                Some(vm) if vm.machine.is_on() => {
+                    vm.machine.accept(Command::Nmi);
+                    response(method, "")
+                }
+                Some(_) => fault("InvalidState", "The machine is not running.", ""),
+                None => not_found(text(request, "_this")),
+            },
             _ => not_found(text(request, "_this")),
         }
     }

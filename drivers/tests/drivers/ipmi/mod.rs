@@ -6,6 +6,7 @@ mod login;
 mod network;
 mod openbmc;
 mod power;
+mod sel;
 mod session;
 
 use std::time::Duration;

@@ -1,10 +1,13 @@
 //! The Redfish driver.
 
 mod address;
+mod boot;
 mod chassis;
 mod check;
 mod discovery;
 mod login;
+mod logs;
+mod nmi;
 mod outlet;
 mod reading;
 mod reset;

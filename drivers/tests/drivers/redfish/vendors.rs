@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::{env, fs};
 
-use fencegate_drivers::{ErrorKind, Identity, Power, Switch, SystemUuid};
+use fencegate_drivers::{BootStage, ErrorKind, Identity, Power, Switch, SystemUuid};
 use fencegate_sim::Command;
 use fencegate_sim::redfish::Bmc;
 use serde_json::Value;
 
 use super::spec;
-use crate::support::{Device, failure, identity_of, skipped};
+use crate::support::{CountingGate, Device, failure, identity_of, skipped};
 
 const VARIABLE: &str = "FENCEGATE_REDFISH_TREES";
 
@@ -49,14 +49,27 @@ async fn exercise(tree: &Path) {
         let reading = device.read().await.unwrap();
         assert!(reading.place.ends_with(path), "{}", reading.place);
         assert_eq!(reading.identity, captured_identity(&tree.join(&path[1..])));
+        let captured = fs::read_to_string(tree.join(&path[1..]).join("index.json")).unwrap();
+        let keys = ["BootProgress", "LastResetTime", "PostState", "SystemStatus"];
+        let tells = keys.iter().any(|key| captured.contains(&format!("\"{key}\"")));
+        println!("  {:?}", reading.boot);
+        // None was captured in the middle of a boot.
+        assert_eq!(
+            reading.boot.map(|boot| boot.stage != BootStage::Booting),
+            tells.then_some(true)
+        );
         device.check().await.unwrap();
+        let nmi = device.interrupt(&reading.place, &CountingGate::default()).await;
+        println!("  NMI: {nmi:?}");
+        assert_eq!(machine.nmis(), usize::from(nmi.is_ok()));
+        assert!(nmi.is_ok() || !captured.contains("\"Nmi\""));
         for (to, power) in [(Switch::Off, Power::Off), (Switch::On, Power::On)] {
             device.switch(to).await.0.unwrap();
             assert_eq!((machine.is_on(), device.power().await), (to == Switch::On, power));
         }
     }
     for machine in machines {
-        assert_eq!(machine.commands(), [Command::Off, Command::On]);
+        assert_eq!(machine.commands()[machine.nmis()..], [Command::Off, Command::On]);
     }
 }
 
