@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::output::{self, count};
 use super::{Exit, Fatal, input};
 use crate::config::{self, Config};
-use crate::store::Location;
 use crate::store::archive::Archive;
+use crate::store::{Location, kubernetes};
 
 const MAX_ARCHIVE_MIB: u64 = 1024;
 
@@ -67,10 +67,19 @@ async fn import(location: &Location, file: &Path) -> Result<Exit, Fatal> {
     // PowerShell saves what a command prints as UTF-16.
     let text =
         config::decode(&bytes).map_err(|_| unusable("it is not text, so not an export".into()))?;
-    let Archive { exported, records } =
+    let Archive { exported, mut records } =
         Archive::decode(&text).map_err(|error| unusable(error.0))?;
-    let size = count(records.len(), "record");
+    let offered = records.len();
+    if let Location::Kubernetes { .. } = location {
+        kubernetes::trim(&mut records).map_err(Fatal::not_done)?;
+    }
+    let (size, left_out) = (count(records.len(), "record"), offered - records.len());
     crate::leader::import(location, records).await.map_err(Fatal::not_done)?;
+    if left_out > 0 {
+        output::note(format_args!(
+            "Left out {left_out} of the oldest events and spent ids, for lack of room"
+        ));
+    }
     output::print(format_args!("Imported {size} into {location}, as they were at {exported:.0}"));
     Ok(Exit::Done)
 }

@@ -207,6 +207,7 @@ impl Config {
             warning.into_iter().for_each(|it| warnings.add(it));
         }
         barriers.finish(warnings);
+        state::check_room(&root, &state, &inventory)?;
         inventory.budgets = budgets::read(root.get("budgets"), &inventory, warnings)?;
         let clients = clients::read(root.filled("clients"), &inventory, warnings)?;
         let has_tcp = listeners.iter().any(|one| matches!(one, Listen::Tcp(_)));

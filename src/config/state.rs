@@ -10,9 +10,13 @@ use super::files::Files;
 use super::report::{Mistake, Warnings};
 use super::yaml::Value;
 use crate::client::root_cause;
+use crate::inventory::Inventory;
 use crate::store::Location;
 use crate::store::etcd::Settings;
+use crate::store::kubernetes::MAX_DEVICES;
 
+const STORES: &[&str] = &["etcd", "kubernetes"];
+const MAX_NAMESPACE_BYTES: usize = 63;
 const DEFAULT_PREFIX: &str = "/fencegate";
 const MAX_PREFIX_BYTES: usize = 253;
 const PASSWORD_KEYS: [&str; 3] = ["password", "passwordFile", "passwordEnv"];
@@ -21,9 +25,13 @@ pub const ETCD_KEYS: &[&str] =
 
 pub fn read(field: Field, files: &Files, warnings: &mut Warnings) -> Result<Location, Mistake> {
     if matches!(field.value(), Value::Map(_)) {
-        let forms = "write `state: FOLDER` or `state: {etcd: {endpoints: [URL]}}`";
-        let settings = etcd(field.section(&["etcd"])?.need("etcd", forms)?, files, warnings)?;
-        return Ok(Location::Etcd(Box::new(settings)));
+        let forms = "write `state: FOLDER`, `state: {etcd: {endpoints: [URL]}}` or \
+                     `state: {kubernetes: {namespace: NAME}}`";
+        return match field.section(STORES)?.one_of(STORES)? {
+            Some(("etcd", store)) => Ok(Location::Etcd(Box::new(etcd(store, files, warnings)?))),
+            Some((_, store)) => kubernetes(store),
+            None => Err(field.mistake("names no store", forms)),
+        };
     }
     if field.text()?.contains("://") {
         let remedy = "for etcd, write `state: {etcd: {endpoints: [URL]}}`";
@@ -34,6 +42,33 @@ pub fn read(field: Field, files: &Files, warnings: &mut Warnings) -> Result<Loca
         return Err(field.mistake("is not a folder", "name a folder, which need not exist yet"));
     }
     Ok(Location::Folder(folder))
+}
+
+/// Refuses an inventory that the store would have no room for.
+pub fn check_room(root: &Section, store: &Location, inventory: &Inventory) -> Result<(), Mistake> {
+    let devices: usize = inventory.targets.iter().map(|target| target.devices.len()).sum();
+    match (root.get("state"), store) {
+        (Some(field), Location::Kubernetes { .. }) if devices > MAX_DEVICES => Err(field.mistake(
+            format!("in Kubernetes has room for {MAX_DEVICES} devices, and there are {devices}"),
+            "keep it in etcd or in a folder",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn kubernetes(field: Field) -> Result<Location, Mistake> {
+    let section = field.section(&["namespace"])?;
+    let field = section.need("namespace", "name the one that the chart is installed in")?;
+    let name = field.text()?;
+    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    if !is_plain
+        || name.trim_matches('-') != name
+        || !(1..=MAX_NAMESPACE_BYTES).contains(&name.len())
+    {
+        let remedy = "use up to 63 small letters, digits and inner hyphens";
+        return Err(field.mistake("is not a namespace's name", remedy));
+    }
+    Ok(Location::Kubernetes { namespace: name.into() })
 }
 
 fn etcd(field: Field, files: &Files, warnings: &mut Warnings) -> Result<Settings, Mistake> {

@@ -76,10 +76,11 @@ impl CommandGate {
 
 /// Makes the record of a command durable, soon enough for the command to go out.
 pub async fn write_in_time(engine: &Engine, call: &Call) -> Outcome<()> {
-    let send_by = Instant::now() + SEND_LIMIT;
+    let limit = SEND_LIMIT + engine.journal.expected_delay();
+    let send_by = Instant::now() + limit;
     match call.off_the_clock(timeout_at(send_by, engine.journal.flush())).await {
         Ok(written) if Instant::now() < send_by => written,
-        _ => Err(store_failure(format!("a write took over {SEND_LIMIT:?}"))),
+        _ => Err(store_failure(format!("a write took over {limit:.0?}"))),
     }
 }
 

@@ -167,11 +167,13 @@ impl Gateway {
         id: &str,
         only_if_off: bool,
     ) -> Outcome<v1::FenceResponse> {
-        fence::fence(&self.engine, Request { hold_id: Some(id.into()), ..request }, only_if_off)
-            .await
+        let request = Request { hold_id: Some(id.into()), ..request };
+        self.engine.check_room_for_hold(&request)?;
+        fence::fence(&self.engine, request, only_if_off).await
     }
 
     pub async fn isolate(&self, request: Request, terms: &Terms) -> Outcome<v1::IsolateResponse> {
+        self.engine.check_room_for_hold(&request)?;
         isolate::isolate(&self.engine, request, terms).await
     }
 
@@ -215,6 +217,9 @@ impl Gateway {
         request: Request,
         length: Duration,
     ) -> Outcome<v1::SetMaintenanceResponse> {
+        if !length.is_zero() {
+            self.engine.journal.check_room()?;
+        }
         let set = |state: &mut State| {
             let previous = state.set_maintenance(&request, length)?;
             Ok(views::maintenance_set(state, &request.target, previous))

@@ -95,6 +95,16 @@ impl Journal {
         error.map_or(Ok(()), |error| Err(store_failure(error)))
     }
 
+    /// Fails while the store is too full for a new hold or maintenance.
+    pub fn check_room(&self) -> Outcome<()> {
+        self.lease.as_ref().map_or(Ok(()), |lease| lease.check_room().map_err(store_failure))
+    }
+
+    /// What a slow store is known to add to a flush: the commit under way, and the flush's own.
+    pub fn expected_delay(&self) -> Duration {
+        self.lease.as_ref().map_or(Duration::ZERO, |lease| lease.latency() * 2)
+    }
+
     /// Commits until it is closed. `take` adds the latest changes, and returns the newest event.
     pub async fn write(&self, mut store: Box<dyn Store>, take: impl Fn(&mut Changes) -> u64) {
         let mut unwritten = Changes::new();

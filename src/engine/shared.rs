@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Demands, Journal, Key, Lease, SingleFlight, StoreError, Task, Tasks};
-use crate::rules::{Changes, Heading, Now, Records, RowId, State, TargetId, table};
+use crate::rules::{Changes, Heading, Now, Records, Request, RowId, State, TargetId, table};
 use crate::views::history::{self, History};
 use crate::views::{Note, Outcome};
 
@@ -181,6 +181,13 @@ impl Engine {
 
     pub fn record(&self, heading: impl Into<Heading>, note: Note) {
         self.locked(|locked| locked.record(heading, note));
+    }
+
+    /// A full store takes no new hold. One that stands may go on.
+    pub fn check_room_for_hold(&self, request: &Request) -> Outcome<()> {
+        let Err(full) = self.journal.check_room() else { return Ok(()) };
+        let found = self.state(|state| state.find_hold(request.target.id, request.hold_id()));
+        if matches!(found, Ok(None)) { Err(full) } else { Ok(()) }
     }
 
     /// Runs `work`, unless it `is_obsolete` now or after a reload.

@@ -1,6 +1,7 @@
 //! What the engine needs from durable storage.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -33,5 +34,15 @@ pub trait Lease: Send + Sync {
     /// Why the store would refuse a write now, if it has said so without one being tried.
     fn alarm(&self) -> Option<StoreError> {
         None
+    }
+
+    /// Fails while the store is too full for a new hold or maintenance. It takes other changes.
+    fn check_room(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// How long a commit has lately taken, if the store lengthens the lease to match.
+    fn latency(&self) -> Duration {
+        Duration::ZERO
     }
 }

@@ -7,55 +7,46 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::candidate::{Candidate, Vote};
 use super::leadership::LeaderStatus;
 use super::runner::TermRunner;
 use super::term::Term;
 use crate::engine::{Lease, StoreError};
-use crate::store::etcd::{self, Etcd};
+use crate::store::shared::{Candidate, SharedStore, Vote};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// After this gateway has won but could not start its term, so that another gets its chance.
 const YIELD_PAUSE: Duration = Duration::from_secs(3);
 
 pub struct Election {
     runner: Arc<TermRunner>,
-    etcd: Etcd,
-    candidate: Candidate,
+    store: SharedStore,
+    candidate: Box<dyn Candidate>,
     stop: CancellationToken,
     /// The latest line in the log, which is not repeated.
     last_logged: String,
 }
 
 impl Election {
-    pub fn new(runner: Arc<TermRunner>, etcd: Etcd, stop: CancellationToken) -> Self {
-        Self {
-            runner,
-            candidate: Candidate::new(etcd.clone()),
-            etcd,
-            stop,
-            last_logged: String::new(),
-        }
+    pub fn new(runner: Arc<TermRunner>, store: SharedStore, stop: CancellationToken) -> Self {
+        Self { runner, candidate: store.candidate(), store, stop, last_logged: String::new() }
     }
 
     pub async fn run(mut self) {
-        let _probes = AbortOnDropHandle::new(tokio::spawn(probe_writes(self.etcd.clone())));
+        let _probes = AbortOnDropHandle::new(tokio::spawn(self.store.clone().probe_writes()));
         while let Some(vote) = self.stop.run_until_cancelled(self.candidate.stand()).await {
             let pause = match vote {
-                Ok(Vote::Won(term)) => self.lead(term).await,
+                Ok(Vote::Won(session, ends)) => self.lead(Term::begin(session, ends)).await,
                 // It could not take over: that needs a write.
-                Ok(Vote::Lost(_)) if let Some(alarm) = self.etcd.alarm() => {
+                Ok(Vote::Lost(_) | Vote::Undecided(_)) if let Some(alarm) = self.store.alarm() => {
                     self.report_unable(alarm).await;
-                    POLL_INTERVAL
+                    self.candidate.pause()
                 }
-                Ok(Vote::Lost(leader)) => {
+                Ok(Vote::Lost(leader) | Vote::Undecided(leader)) => {
                     if self.differs_from_last_logged(&leader) {
                         tracing::info!("standing by; the leader is {leader}");
                     }
                     self.runner.step_down(LeaderStatus::Standby(leader)).await;
-                    POLL_INTERVAL
+                    self.candidate.pause()
                 }
                 Err(error) => {
                     self.report_unable(error).await;
@@ -69,10 +60,10 @@ impl Election {
 
     /// Returns how long to wait before standing again.
     async fn lead(&mut self, term: Term) -> Duration {
-        let deadline = term.deadline();
+        let (deadline, runner, store) = (term.deadline(), &self.runner, &self.store);
         let beginning = async {
             let (term, records) = term.open().await?;
-            self.runner.begin_term(Box::new(term), records).await.map_err(etcd::corrupt)
+            runner.begin_term(Box::new(term), records).await.map_err(|cause| store.corrupt(cause))
         };
         if let Some(Err(error)) = self.stop.run_until_cancelled(beginning).await {
             // A lease that ran out is no fault of this gateway's, so it may stand again soon.
@@ -85,7 +76,9 @@ impl Election {
         tracing::info!("leading");
         let cause = match self.stop.run_until_cancelled(deadline.ended()).await {
             Some(()) => {
-                tracing::warn!("lost the lead: etcd has ended it, or has not renewed it in time");
+                tracing::warn!(
+                    "lost the lead: the store has ended it, or has not renewed it in time"
+                );
                 "it has just lost the lead"
             }
             None => "it is stopping",
@@ -104,13 +97,5 @@ impl Election {
 
     fn differs_from_last_logged(&mut self, line: &str) -> bool {
         std::mem::replace(&mut self.last_logged, line.into()) != line
-    }
-}
-
-/// An idle gateway writes nothing, so it would otherwise learn of a full etcd from its next fence.
-async fn probe_writes(etcd: Etcd) {
-    loop {
-        etcd.probe_writes().await;
-        sleep(PROBE_INTERVAL).await;
     }
 }

@@ -1,10 +1,9 @@
 //! Decides which gateway leads, and runs the engine for as long as this one does.
 //!
 //! A *term* is one unbroken time as leader. With the state in a folder there is a single term,
-//! from start to stop. With the state in etcd, each term begins with a won election and ends
-//! with its lease.
+//! from start to stop. With the state in etcd or in Kubernetes, each term begins with a won
+//! election and ends with its lease.
 
-mod candidate;
 mod deadline;
 mod election;
 mod import;

@@ -1,44 +1,38 @@
-//! One term as leader in etcd: it renews the lease, and writes only while it has it.
+//! One term as leader in a shared store: it renews the lease, and writes only while it has it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::deadline::LeaseDeadline;
 use crate::engine::{Lease, Store, StoreError};
 use crate::rules::{Changes, Records};
-use crate::store::etcd::{Etcd, Holder, LockError, Writer};
+use crate::store::shared::{LockError, Session};
 
-/// Long enough to outlast an election within etcd, short enough for a takeover within 5 s.
-pub const LEASE_SECONDS: i64 = 3;
-/// How long after asking for a renewal this process relies on it. It is less than the lease,
-/// since clocks differ in rate.
-const RELIED_ON_FOR: Duration = Duration::from_millis(2800);
-const RENEWAL_INTERVAL: Duration = Duration::from_millis(300);
+/// This process stops relying on its lease this long before the end, since clocks differ in rate.
+const MARGIN: Duration = Duration::from_millis(200);
 
 pub struct Term {
-    lease: Arc<EtcdLease>,
-    writer: Writer,
-    _renewal: AbortOnDropHandle<()>,
+    lease: Arc<TermLease>,
+    /// They end with the term.
+    tasks: JoinSet<()>,
 }
 
-struct EtcdLease {
-    etcd: Etcd,
-    holder: Holder,
+struct TermLease {
+    session: Arc<dyn Session>,
     deadline: LeaseDeadline,
 }
 
 impl Term {
-    /// The holder's lease was `asked` for at that time.
-    pub fn begin(etcd: Etcd, holder: &Holder, asked: Instant) -> Self {
-        let writer = Writer::new(etcd.clone(), holder.clone());
-        let deadline = LeaseDeadline::at(asked + RELIED_ON_FOR);
-        let lease = Arc::new(EtcdLease { etcd, holder: holder.clone(), deadline });
-        let renewal = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&lease).keep_renewed()));
-        Self { lease, writer, _renewal: renewal }
+    /// Unless it is renewed, the session's lease `ends` at that time.
+    pub fn begin(session: Arc<dyn Session>, ends: Instant) -> Self {
+        let lease = Arc::new(TermLease { session, deadline: LeaseDeadline::at(ends - MARGIN) });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Arc::clone(&lease).keep_renewed());
+        Self { lease, tasks }
     }
 
     pub fn deadline(&self) -> LeaseDeadline {
@@ -46,8 +40,13 @@ impl Term {
     }
 
     /// Reads all that earlier leaders wrote.
-    pub async fn open(self) -> Result<(Self, Records), StoreError> {
-        let records = self.lease.while_held(async { Ok(self.lease.etcd.read().await?) }).await?;
+    pub async fn open(mut self) -> Result<(Self, Records), StoreError> {
+        let lease = Arc::clone(&self.lease);
+        let records = lease.while_held(lease.session.open()).await?;
+        self.tasks.spawn(async move {
+            lease.session.disturbed().await;
+            lease.deadline.end();
+        });
         Ok((self, records))
     }
 }
@@ -55,7 +54,7 @@ impl Term {
 #[async_trait]
 impl Store for Term {
     async fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
-        self.lease.while_held(self.writer.commit(changes)).await
+        self.lease.while_held(self.lease.session.commit(changes)).await
     }
 
     fn lease(&self) -> Option<Arc<dyn Lease>> {
@@ -63,25 +62,33 @@ impl Store for Term {
     }
 }
 
-impl Lease for EtcdLease {
+impl Lease for TermLease {
     fn holds(&self) -> bool {
         self.deadline.holds()
     }
 
     fn alarm(&self) -> Option<StoreError> {
-        self.etcd.alarm()
+        self.session.alarm().or_else(|| self.check_room().err())
+    }
+
+    fn check_room(&self) -> Result<(), StoreError> {
+        self.session.check_room()
+    }
+
+    fn latency(&self) -> Duration {
+        self.session.latency()
     }
 }
 
-impl EtcdLease {
+impl TermLease {
     async fn keep_renewed(self: Arc<Self>) {
         while self.holds() {
             let asked = Instant::now();
-            match self.while_held(self.holder.renew(&self.etcd)).await {
-                Ok(()) => self.deadline.extend(asked + RELIED_ON_FOR),
+            match self.while_held(self.session.renew()).await {
+                Ok(ends) => self.deadline.extend(ends - MARGIN),
                 Err(error) => tracing::debug!("cannot renew the lead: {error}"),
             }
-            sleep_until(asked + RENEWAL_INTERVAL).await;
+            sleep_until(asked + self.session.renewal_interval()).await;
         }
     }
 
@@ -95,12 +102,13 @@ impl EtcdLease {
             () = self.deadline.ended() => Err(LockError::Lost),
             outcome = work => outcome,
         };
-        outcome.map_err(|error| match error {
-            LockError::Store(error) => error,
-            LockError::Lost => {
-                self.deadline.end();
-                StoreError("this process has lost the lead".into())
-            }
-        })
+        let cause = match outcome {
+            Ok(done) => return Ok(done),
+            Err(LockError::Store(error)) => return Err(error),
+            Err(LockError::Unwritable(error)) => error,
+            Err(LockError::Lost) => StoreError("this process has lost the lead".into()),
+        };
+        self.deadline.end();
+        Err(cause)
     }
 }

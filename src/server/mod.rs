@@ -32,12 +32,14 @@ use crate::engine::StoreError;
 use crate::leader::{Election, LeaderStatus, TermRunner};
 use crate::rules::{MAX_TIMEOUT, Records};
 use crate::store::etcd::Etcd;
+use crate::store::kubernetes::Cluster;
+use crate::store::shared::SharedStore;
 use crate::store::{FolderStore, Location, OpenError};
 
 /// How long calls in flight get at a stop. It is short because nothing can be fenced meanwhile,
 /// and a stored fence resumes anyway.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
-/// The same with etcd, where a standby is waiting to take over.
+/// The same with a shared store, where a standby is waiting to take over.
 const HANDOVER_DRAIN_LIMIT: Duration = Duration::from_millis(500);
 /// For the replies to calls that were cut short.
 const LAST_REPLY_LIMIT: Duration = Duration::from_secs(1);
@@ -74,7 +76,7 @@ enum Listener {
 
 enum OpenStore {
     Folder(PathBuf, FolderStore, Records),
-    Etcd(Etcd),
+    Shared(SharedStore),
 }
 
 impl OpenStore {
@@ -84,7 +86,10 @@ impl OpenStore {
                 let (store, records) = FolderStore::open(folder)?;
                 Self::Folder(folder.clone(), store, records)
             }
-            Location::Etcd(settings) => Self::Etcd(Etcd::new(settings)?),
+            Location::Etcd(settings) => Self::Shared(SharedStore::Etcd(Etcd::new(settings)?)),
+            Location::Kubernetes { namespace } => {
+                Self::Shared(SharedStore::Kubernetes(Cluster::new(namespace)?))
+            }
         })
     }
 }
@@ -95,7 +100,7 @@ pub struct Server {
     addresses: Vec<Listen>,
     draining: CancellationToken,
     tasks: TaskTracker,
-    /// With its state in etcd: the running [`Election`], and what ends it.
+    /// With a shared store: the running [`Election`], and what ends it.
     election: Option<(JoinHandle<()>, CancellationToken)>,
 }
 
@@ -116,17 +121,20 @@ impl Server {
         let (health, health_service) = tonic_health::server::health_reporter();
         let (draining, tasks): (CancellationToken, _) = Default::default();
         let runner = Arc::new(TermRunner::new(config.inventory, health, draining.clone()));
-        let etcd = if let OpenStore::Etcd(etcd) = &store { Some(etcd.clone()) } else { None };
+        let etcd = match &store {
+            OpenStore::Shared(SharedStore::Etcd(etcd)) => Some(etcd.clone()),
+            _ => None,
+        };
         let election = match store {
             OpenStore::Folder(folder, store, records) => {
                 let began = runner.begin_term(Box::new(store), records).await;
                 began.map_err(|error| OpenError::corrupt(&folder, error))?;
                 None
             }
-            OpenStore::Etcd(etcd) => {
+            OpenStore::Shared(store) => {
                 runner.report_health().await;
                 let stop = CancellationToken::new();
-                let election = Election::new(Arc::clone(&runner), etcd, stop.clone());
+                let election = Election::new(Arc::clone(&runner), store, stop.clone());
                 Some((tokio::spawn(election.run()), stop))
             }
         };

@@ -1,4 +1,4 @@
-//! Where the gateway's records last: in a folder, or in etcd.
+//! Where the gateway's records last: in a folder, in etcd, or in Kubernetes.
 //!
 //! A store that cannot be trusted is refused, never repaired by guessing or
 //! replaced: it may hold the only record of a machine that must stay off.
@@ -6,6 +6,8 @@
 pub mod archive;
 pub mod etcd;
 mod folder;
+pub mod kubernetes;
+pub mod shared;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -21,6 +23,7 @@ const FORMAT: u64 = 1;
 pub enum Location {
     Folder(PathBuf),
     Etcd(Box<etcd::Settings>),
+    Kubernetes { namespace: String },
 }
 
 impl Location {
@@ -37,6 +40,7 @@ impl Location {
         match self {
             Self::Folder(folder) => Ok(FolderStore::peek(folder)?),
             Self::Etcd(settings) => etcd::Etcd::new(settings)?.read().await,
+            Self::Kubernetes { namespace } => kubernetes::Cluster::new(namespace)?.read().await,
         }
     }
 }
@@ -46,6 +50,7 @@ impl fmt::Display for Location {
         match self {
             Self::Folder(folder) => write!(formatter, "the folder {}", folder.display()),
             Self::Etcd(settings) => write!(formatter, "etcd under {}", settings.prefix),
+            Self::Kubernetes { namespace } => write!(formatter, "the namespace {namespace}"),
         }
     }
 }

@@ -48,7 +48,7 @@ pub fn store_failure(error: impl Display) -> Box<Failure> {
     failure(
         ErrorReason::StoreUnavailable,
         format!("the gateway cannot write its state: {error}"),
-        "check the space and health of the disk or the etcd that holds `state`, then call again",
+        "check the space and health of the disk, etcd or cluster that holds `state`, then call again",
     )
 }
 

@@ -52,3 +52,19 @@ fn mistakes_in_etcd_are_refused() {
     let url = with_top("").replace("state: state", "state: https://a:2379");
     folder.refuses(url, 2, "is a URL and not a folder");
 }
+
+#[test]
+fn kubernetes_takes_a_namespace_and_nothing_that_could_lead_out_of_it() {
+    let (folder, with) = (Folder::new(), |state| with_top("").replace("state: state", state));
+    let loaded = folder.load(with("state: {kubernetes: {namespace: site-1}}"));
+    assert_eq!(loaded.config.state, Location::Kubernetes { namespace: "site-1".into() });
+    for (state, words) in [
+        ("state: {}", "names no store"),
+        ("state: {kubernetes: {}}", "lacks `namespace`"),
+        ("state: {kubernetes: {namespace: a/../b}}", "not a namespace's name"),
+        ("state: {kubernetes: {namespace: ''}}", "not a namespace's name"),
+        ("state: {kubernetes: {namespace: a}, etcd: {}}", "conflicts with"),
+    ] {
+        folder.refuses(with(state), 2, words);
+    }
+}

@@ -7,19 +7,7 @@ use super::writer::turn_value;
 use super::{Etcd, check_format, corrupt};
 use crate::engine::StoreError;
 use crate::store::FORMAT;
-
-/// Why work that needs the lock has failed.
-pub enum LockError {
-    /// Its lease has ended, and another process may hold it.
-    Lost,
-    Store(StoreError),
-}
-
-impl From<StoreError> for LockError {
-    fn from(error: StoreError) -> Self {
-        Self::Store(error)
-    }
-}
+use crate::store::shared::LockError;
 
 /// One process's view of the lock, and of the state that it guards.
 pub struct Lock {

@@ -11,6 +11,7 @@
 //! | `batch/N` | A part of a large commit |
 
 mod batch;
+mod candidate;
 mod client;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -27,11 +28,10 @@ use std::time::Duration;
 use fencegate_drivers::printable;
 use parking_lot::Mutex;
 
+pub use self::candidate::EtcdCandidate;
 use self::client::{CALL_LIMIT, Client};
-pub use self::lock::{Holder, Lock, LockError};
 pub use self::settings::Settings;
 use self::wire::{Call, Condition, Grant, Op, Pair, Range, Revoke, Txn};
-pub use self::writer::Writer;
 use crate::engine::StoreError;
 use crate::rules::{Changes, Records};
 

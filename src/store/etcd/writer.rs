@@ -1,9 +1,10 @@
 //! Writes the records on behalf of the lock's holder, in order, and never after it has lost it.
 
-use super::lock::{Holder, LockError};
+use super::lock::Holder;
 use super::wire::{Condition, Op, Range, Txn};
 use super::{Etcd, batch};
 use crate::rules::Changes;
+use crate::store::shared::LockError;
 
 pub struct Writer {
     etcd: Etcd,

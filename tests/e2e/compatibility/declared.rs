@@ -61,6 +61,7 @@ pub async fn configuration_keys(surface: &mut Surface) {
         ("state.", json!({"state": probe})),
         ("state.etcd.", json!({"state": {"etcd": probe}})),
         ("state.etcd.tls.", json!({"state": {"etcd": etcd}})),
+        ("state.kubernetes.", json!({"state": {"kubernetes": probe}})),
         ("storage.", json!({"storage": [probe]})),
         ("targets.", json!({"targets": [probe]})),
         ("targets.devices.", target(probe.clone())),

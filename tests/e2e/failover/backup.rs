@@ -5,38 +5,52 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use crate::support::etcd::Etcd;
-use crate::support::{Gateway, Output, Rack, refused};
+use crate::support::{Gateway, Output, Rack, refused, run};
 
 /// Their records are more than etcd takes at once.
 const MACHINES: usize = 40;
 
 pub async fn export(gateway: &Gateway) -> Output {
-    gateway.cli(&["state", "export", "--config", "fencegate.yaml"]).await
+    state(gateway, &["export"]).await
 }
 
 pub async fn import(gateway: &Gateway, export: impl AsRef<[u8]>) -> Output {
     gateway.write("export.json", export);
-    gateway.cli(&["state", "import", "--config", "fencegate.yaml", "export.json"]).await
+    state(gateway, &["import", "export.json"]).await
+}
+
+/// In the gateway's own environment, which may name a cluster.
+async fn state(gateway: &Gateway, args: &[&str]) -> Output {
+    let mut command =
+        gateway.command(&[&["state"], args, &["--config", "fencegate.yaml"]].concat());
+    command.envs(gateway.variables.clone());
+    run(command).await
 }
 
 #[tokio::test]
 async fn the_state_moves_from_a_folder_to_etcd_and_back() {
     let Some(etcd) = Etcd::start(1).await else { return };
+    moves_through(Gateway::stopped(), &[etcd.state(), json!("another-folder")]).await;
+}
+
+/// From a folder to each of these values of `state` in turn.
+pub async fn moves_through(mut gateway: Gateway, states: &[Value]) {
     let rack = Rack::new(MACHINES).await;
     let mut config = rack.config();
-    let mut gateway = Gateway::start(config.clone()).await;
+    gateway.configure(config.clone());
+    gateway.launch().await;
     let api = gateway.api();
     let fences = (0..MACHINES).map(|n| api.spawn_fence(&format!("node-{n}"), "a"));
     assert!(join_all(fences).await.into_iter().all(|fence| fence.unwrap().is_ok()));
     api.release("node-0", "a").await.unwrap();
     let history = api.events().await;
 
-    for state in [etcd.state(), json!("another-folder")] {
+    for state in states {
         // From under a running gateway.
         let backup = export(&gateway).await.exits(0);
         assert!(backup.json()["records"].as_object().unwrap().len() > 128);
         gateway.terminate().await;
-        config["state"] = state;
+        config["state"] = state.clone();
         gateway.configure(config.clone());
         import(&gateway, &backup.stdout).await.exits(0);
         assert_eq!(export(&gateway).await.json()["records"], backup.json()["records"]);

@@ -16,16 +16,16 @@ use crate::support::{Gateway, Rack, eventually, free_port, http_get};
 #[tokio::test]
 async fn a_fence_outlasts_the_loss_of_any_one_member() {
     let Some(mut site) = Site::start(3, json!({})).await else { return };
-    let etcds_leader = site.etcd.leader().await;
+    let etcds_leader = site.store.leader().await;
     for node in 0..3 {
         let member = (etcds_leader + node) % 3;
         let fence = site.stuck_fence(node).await;
-        site.etcd.kill(member);
+        site.store.kill(member);
         site.rack.machines[node].ignore_commands(false);
         fence.await.exits(0);
         assert!(!site.rack.machines[node].is_on());
-        site.etcd.launch(member);
-        site.etcd.until_whole().await;
+        site.store.launch(member);
+        site.store.until_whole().await;
     }
     assert_eq!(site.holds().await, ["pending"; 3]);
 }
@@ -37,9 +37,9 @@ async fn without_a_quorum_nothing_is_confirmed_and_afterwards_nothing_is_lost() 
     api.fence("node-0", "kept").await.unwrap();
 
     // The one that is left goes on for a moment as if it led.
-    let survivor = site.etcd.leader().await;
+    let survivor = site.store.leader().await;
     let lost = [1, 2].map(|n| (survivor + n) % 3);
-    lost.into_iter().for_each(|member| site.etcd.kill(member));
+    lost.into_iter().for_each(|member| site.store.kill(member));
     let (repeat, off) = tokio::join!(api.fence("node-0", "kept"), api.power_off("node-1"));
     assert!(repeat.is_err() && off.is_err(), "{repeat:?} {off:?}");
     for replica in [&site.first, &site.second] {
@@ -49,7 +49,7 @@ async fn without_a_quorum_nothing_is_confirmed_and_afterwards_nothing_is_lost() 
     }
     machines[0].set_on(true);
 
-    site.etcd.launch(lost[0]);
+    site.store.launch(lost[0]);
     assert_eq!(site.holds().await, ["kept"]);
     eventually("the breach to be answered", async || !machines[0].is_on()).await;
     assert_eq!(machines[1].commands(), []);
@@ -59,7 +59,7 @@ async fn without_a_quorum_nothing_is_confirmed_and_afterwards_nothing_is_lost() 
 async fn gateways_whose_state_was_deleted_do_not_start_from_an_empty_one() {
     let Some(site) = Site::start(1, json!({})).await else { return };
     site.cli("fence node-0").await.exits(0);
-    site.etcd.ctl(&["del", "--prefix", "/fencegate/"]).await.exits(0);
+    site.store.ctl(&["del", "--prefix", "/fencegate/"]).await.exits(0);
     for replica in [&site.first, &site.second] {
         let says_why = async || http_get(&replica.metrics, "/readyz").await.contains("was deleted");
         eventually("the cause", says_why).await;
@@ -94,7 +94,7 @@ async fn a_large_commit_that_its_leader_left_unfinished_counts_whole_or_not_at_a
     site.second.gateway.terminate().await;
     let records = "/fencegate/records/";
     let holds = format!("{records}hold/");
-    let listing = site.etcd.ctl(&["get", "--prefix", "--keys-only", &holds]).await.exits(0);
+    let listing = site.store.ctl(&["get", "--prefix", "--keys-only", &holds]).await.exits(0);
     let key = listing.stdout.trim().strip_prefix(records).unwrap().to_owned();
 
     // A part that deletes the hold, and one that ends the batch.
@@ -103,12 +103,12 @@ async fn a_large_commit_that_its_leader_left_unfinished_counts_whole_or_not_at_a
     for (stored, expected) in [(1, &["a"][..]), (2, &[])] {
         site.first.gateway.terminate().await;
         for (index, part) in parts[..stored].iter().enumerate() {
-            site.etcd.ctl(&["put", &format!("/fencegate/batch/{index:06}"), part]).await.exits(0);
+            site.store.ctl(&["put", &format!("/fencegate/batch/{index:06}"), part]).await.exits(0);
         }
         site.first.gateway.launch().await;
         assert_eq!(site.holds().await, expected);
         site.cli("confirm-off node-0").await.exits(0);
-        let keys = site.etcd.ctl(&["get", "--prefix", "--keys-only", "/fencegate/"]).await.stdout;
+        let keys = site.store.ctl(&["get", "--prefix", "--keys-only", "/fencegate/"]).await.stdout;
         assert!(
             !keys.contains("/batch/") && keys.contains(&holds) != expected.is_empty(),
             "{keys}"

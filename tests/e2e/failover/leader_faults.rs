@@ -1,16 +1,41 @@
-//! The leading gateway stops, dies, freezes or is cut off.
+//! The leading gateway stops, dies, freezes or is cut off. Each case runs on both shared stores.
 
 use fencegate_proto::v1::ErrorReason;
 use rustix::process::Signal;
 use serde_json::json;
 use tonic_health::pb::health_check_response::ServingStatus;
 
-use super::Site;
+use super::cluster::{Case, Cluster};
+use super::{Site, Store};
 use crate::support::{eventually, http_get, refused};
 
-#[tokio::test]
-async fn a_standby_refuses_calls_until_the_leader_hands_over() {
-    let Some(mut site) = Site::start(2, json!({})).await else { return };
+macro_rules! on_both_stores {
+    ($($case:ident,)*) => {
+        mod on_etcd {
+            $(#[tokio::test]
+            async fn $case() {
+                let Some(etcd) = crate::support::etcd::Etcd::start(3).await else { return };
+                super::$case(etcd).await;
+            })*
+        }
+
+        pub fn on_kubernetes(cluster: &Cluster) -> Vec<Case<'_>> {
+            vec![$(cluster.case(stringify!($case), $case)),*]
+        }
+    };
+}
+
+on_both_stores! {
+    a_standby_refuses_calls_until_the_leader_hands_over,
+    a_leader_killed_mid_fence_leaves_all_that_it_knew,
+    a_leader_that_wakes_from_a_freeze_confirms_nothing_and_sends_nothing,
+    the_command_line_leaves_a_frozen_leader_for_the_new_one,
+    a_leader_cut_off_from_its_store_acts_on_nothing_and_its_late_writes_are_void,
+    a_leader_that_fences_its_own_machine_leaves_the_rest_to_the_standby,
+}
+
+async fn a_standby_refuses_calls_until_the_leader_hands_over(store: impl Store) {
+    let mut site = Site::on(store, 2, json!({})).await;
     let standby = site.second.gateway.api();
     refused(standby.fence("node-0", "a").await, ErrorReason::NotLeader);
     refused(standby.status("node-0").await, ErrorReason::NotLeader);
@@ -27,9 +52,8 @@ async fn a_standby_refuses_calls_until_the_leader_hands_over() {
     assert!(http_get(&site.second.metrics, "/metrics").await.contains("\nfencegate_leader 1\n"));
 }
 
-#[tokio::test]
-async fn a_leader_killed_mid_fence_leaves_all_that_it_knew() {
-    let Some(mut site) = Site::start(6, json!({"budgets": [{"maxOff": 4}]})).await else { return };
+async fn a_leader_killed_mid_fence_leaves_all_that_it_knew(store: impl Store) {
+    let mut site = Site::on(store, 6, json!({"budgets": [{"maxOff": 4}]})).await;
     let machines = site.rack.machines.clone();
     for line in [
         "fence node-0 --hold confirmed",
@@ -63,9 +87,8 @@ async fn a_leader_killed_mid_fence_leaves_all_that_it_knew() {
     eventually("the breach to be answered", async || !machines[0].is_on()).await;
 }
 
-#[tokio::test]
-async fn a_leader_that_wakes_from_a_freeze_confirms_nothing_and_sends_nothing() {
-    let Some(mut site) = Site::start(2, json!({})).await else { return };
+async fn a_leader_that_wakes_from_a_freeze_confirms_nothing_and_sends_nothing(store: impl Store) {
+    let mut site = Site::on(store, 2, json!({})).await;
     let (machines, old) = (site.rack.machines.clone(), site.first.gateway.api());
     old.fence("node-0", "confirmed").await.unwrap();
     machines[1].ignore_commands(true);
@@ -99,9 +122,8 @@ async fn a_leader_that_wakes_from_a_freeze_confirms_nothing_and_sends_nothing() 
     assert!(!machines[0].is_on());
 }
 
-#[tokio::test]
-async fn the_command_line_leaves_a_frozen_leader_for_the_new_one() {
-    let Some(mut site) = Site::start(1, json!({})).await else { return };
+async fn the_command_line_leaves_a_frozen_leader_for_the_new_one(store: impl Store) {
+    let mut site = Site::on(store, 1, json!({})).await;
     let fence = site.stuck_fence(0).await;
     site.first.gateway.signal(Signal::STOP);
     site.rack.machines[0].ignore_commands(false);
@@ -109,9 +131,10 @@ async fn the_command_line_leaves_a_frozen_leader_for_the_new_one() {
     assert!(!site.rack.machines[0].is_on());
 }
 
-#[tokio::test]
-async fn a_leader_cut_off_from_etcd_acts_on_nothing_and_its_late_writes_are_void() {
-    let Some(mut site) = Site::start(3, json!({})).await else { return };
+async fn a_leader_cut_off_from_its_store_acts_on_nothing_and_its_late_writes_are_void(
+    store: impl Store,
+) {
+    let mut site = Site::on(store, 3, json!({})).await;
     let (machines, old) = (site.rack.machines.clone(), site.first.gateway.api());
     old.fence("node-0", "kept").await.unwrap();
     old.fence("node-1", "off-already").await.unwrap();
@@ -132,4 +155,20 @@ async fn a_leader_cut_off_from_etcd_acts_on_nothing_and_its_late_writes_are_void
     site.first.leads().await;
     assert_eq!(site.holds().await, ["kept", "off-already"]);
     assert_eq!(machines[2].commands(), []);
+}
+
+async fn a_leader_that_fences_its_own_machine_leaves_the_rest_to_the_standby(store: impl Store) {
+    // Long enough for the leader to die before it can confirm.
+    let defaults = json!({"settle": "3s", "deviceTimeout": "30s", "probeInterval": "never"});
+    let mut site = Site::on(store, 1, json!({"defaults": defaults})).await;
+    let machine = site.rack.machines[0].clone();
+    let fence = site.first.gateway.api().spawn_fence("node-0", "own");
+    eventually("the off", async || !machine.is_on()).await;
+    site.first.gateway.kill().await;
+    fence.await.unwrap().unwrap_err();
+
+    // Nobody repeats the call, so the standby can know the hold only from the store.
+    let api = site.second.leads().await;
+    api.confirmed("own").await;
+    refused(api.power_on("node-0").await, ErrorReason::Held);
 }

@@ -117,6 +117,26 @@ async fn gateways_on_etcd_have_no_volume_and_the_controller_knows_each_by_name()
 }
 
 #[tokio::test]
+async fn a_state_in_kubernetes_gives_two_gateways_a_token_and_a_way_out_and_no_volume() {
+    let Some(helm) = Helm::find() else { return };
+    let config = "state: {kubernetes: {namespace: fencing}}\ntargets: []\n";
+    let gateway = json!({"enabled": true, "config": config});
+    let values = json!({"gateway": gateway, "networkPolicy": {"gatewayEgress": []}});
+    let rendered = helm.render(&values).await;
+    helm.validate(&rendered.config()).await.exits(0);
+    let own = |kind| rendered.get(kind, "fencegate-gateway");
+    assert!(own("PersistentVolumeClaim").is_null() && !own("PodDisruptionBudget").is_null());
+    assert_eq!(own("StatefulSet")["spec"]["replicas"], 2);
+    assert_eq!(own("ServiceAccount")["automountServiceAccountToken"], true);
+    assert_eq!(own("NetworkPolicy")["spec"]["egress"][0]["ports"][1]["port"], 6443);
+    let flag = format!("--gateway=https://{}:7623,https://{}:7623", HOSTS[0], HOSTS[1]);
+    assert!(items(&rendered.controller()["spec"]["containers"][0]["args"]).contains(&json!(flag)));
+
+    let on_a_volume = helm.render(&json!({"gateway": {"enabled": true}})).await;
+    assert!(on_a_volume.get("Role", "fencegate-gateway").is_null());
+}
+
+#[tokio::test]
 async fn cert_manager_is_asked_for_the_secrets_and_names_that_the_pods_use() {
     let Some(helm) = Helm::find() else { return };
     let mut values = with_etcd();

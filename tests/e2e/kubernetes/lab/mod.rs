@@ -202,6 +202,7 @@ impl Lab {
         std::os::unix::fs::symlink(self.gateway.path("certs"), standby.path("certs")).unwrap();
         config["listen"] = json!([standby.address(), address]);
         standby.configure(config);
+        standby.variables = self.gateway.variables.clone();
         standby.join().await;
         self.gateway_address = format!("https://{address},{}", self.gateway_address);
         standby
@@ -231,7 +232,8 @@ impl Lab {
         flags: &[&str],
         hook: impl FnMut(&Call) -> Fate + Send + 'static,
     ) -> Controller {
-        let relay = Relay::start(self.plane.client(None).await, Arc::clone(&self.audit)).await;
+        let relay =
+            Relay::start(self.plane.client(None).await, Some(Arc::clone(&self.audit))).await;
         relay.intercept(hook);
         let metrics = format!("127.0.0.1:{}", free_port());
         let mut process =

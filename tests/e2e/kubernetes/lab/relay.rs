@@ -91,7 +91,7 @@ pub struct Relay {
 
 impl Relay {
     /// `upstream` has no credentials of its own.
-    pub async fn start(upstream: kube::Client, audit: Arc<Audit>) -> Self {
+    pub async fn start(upstream: kube::Client, audit: Option<Arc<Audit>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let hook: Arc<Mutex<Hook>> = Arc::new(Mutex::new(Box::new(|_| Fate::Pass)));
@@ -129,7 +129,7 @@ impl Relay {
 async fn forward(
     request: Request<Incoming>,
     upstream: kube::Client,
-    audit: Arc<Audit>,
+    audit: Option<Arc<Audit>>,
     hook: Arc<Mutex<Hook>>,
 ) -> Result<Response<Body>, String> {
     let (mut head, body) = request.into_parts();
@@ -147,11 +147,11 @@ async fn forward(
         Fate::Delay(delay) => tokio::time::sleep(delay).await,
         Fate::Pass | Fate::LoseReply => {}
     }
-    audit.check(&call);
+    audit.iter().for_each(|audit| audit.check(&call));
     let reply = upstream.send(Request::from_parts(head, body.into())).await;
     let reply = reply.map_err(|error| error.to_string())?;
     if [StatusCode::FORBIDDEN, StatusCode::UNPROCESSABLE_ENTITY].contains(&reply.status()) {
-        audit.offend(reply.status().as_str(), &call);
+        audit.iter().for_each(|audit| audit.offend(reply.status().as_str(), &call));
     }
     if matches!(fate, Fate::LoseReply) { Err("lost".into()) } else { Ok(reply) }
 }
