@@ -113,13 +113,11 @@ impl Lists<'_> {
     }
 
     pub fn targets(&self, scope: &Scope, after: &str, size: usize) -> Page<v1::Target, String> {
-        self.0.inspect(|Locked { state, probes, .. }| {
+        self.0.inspect(|Locked { state, probes, unprobed, .. }| {
             let targets = state.machines.after(after).map(|target| target.entry);
             let shown = targets.filter(|target| scope.admits(&target.labels)).map(|target| {
-                (
-                    target.name.clone(),
-                    views::target(state, target, probes.get(&target.name).cloned()),
-                )
+                let verdict = probes.get(&target.name).or_else(|| unprobed.get(&target.name));
+                (target.name.clone(), views::target(state, target, verdict.cloned()))
             });
             Page::fill(shown, size)
         })

@@ -8,7 +8,7 @@ use fencegate_proto::v1::{self, CheckKind, CheckReport};
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
-use super::{Engine, Operation, Task, calls};
+use super::{Engine, Operation, Task, calls, probe};
 use crate::inventory::Source;
 use crate::rules::{self, Entry, Pace};
 use crate::views::{self, Outcome, report};
@@ -21,7 +21,13 @@ const COURTESY_POLL: Duration = Duration::from_millis(100);
 
 pub async fn check(operation: &mut Operation) -> Outcome<CheckReport> {
     let mut report = check_devices(operation).await?;
-    let Operation { engine, target, .. } = operation;
+    let Operation { engine, target, evidence, .. } = operation;
+    // A mismatch may be the caller's mistake, which says nothing of the target.
+    let request = &evidence.request;
+    let has_expectation = !request.expected.is_empty() || request.expected_instance.is_some();
+    if !(has_expectation && report::failures(&report).any(|it| it.kind() == CheckKind::Identity)) {
+        probe::keep(engine, target, report.clone());
+    }
     let budget = match report.power() {
         v1::Power::Off => Ok("a machine that is already off costs nothing"),
         _ => (engine.state(|state| state.budgets.check(&[state.machines.get(target.id)])))

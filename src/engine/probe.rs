@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencegate_drivers::Urgency;
+use fencegate_proto::v1::CheckReport;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Engine, Operation, check_devices};
@@ -70,9 +71,20 @@ fn keep_probing(
 /// Budgets are left out: a spent one is not the fault of ten thousand targets.
 async fn probe(engine: &Arc<Engine>, target: &Arc<Entry>) {
     let mut operation = Operation::new(engine, Request::of_gateway(target), Urgency::Routine);
-    let Ok(found) = check_devices(&mut operation).await else { return };
+    if let Ok(found) = check_devices(&mut operation).await {
+        keep(engine, target, found);
+    }
+}
+
+/// Makes what was found of a target's devices its latest verdict.
+pub fn keep(engine: &Engine, target: &Arc<Entry>, found: CheckReport) {
     engine.locked(|locked| {
-        if locked.state.machines.get(target.id).is_current() {
+        if !locked.state.machines.get(target.id).is_current() {
+            return;
+        }
+        if target.timing.probe_interval.is_none() {
+            locked.unprobed.insert(target.name.clone(), found);
+        } else {
             if let Some(note) = report::news(locked.probes.get(&target.name), &found) {
                 locked.record(target, note);
             }

@@ -27,7 +27,7 @@ pub fn reconfigure(engine: &Arc<Engine>, inventory: Inventory) -> usize {
     // Opened outside the lock, because there may be tens of thousands.
     let provided = engine.state(|state| reload::provided(state)).into_iter();
     let reopened = provided.map(|(row, it)| (row, it.reopen(&inventory.providers))).collect();
-    let added = engine.locked(|Locked { state, probes, .. }| {
+    let added = engine.locked(|Locked { state, probes, unprobed, .. }| {
         let added = reload::install(state, inventory, reopened);
         let changed: BTreeSet<_> = added.iter().map(|entry| &entry.name).collect();
         // A fault stands until a probe finds it mended; a pass says nothing of a changed target.
@@ -35,6 +35,7 @@ pub fn reconfigure(engine: &Arc<Engine>, inventory: Inventory) -> usize {
             state.machines.named(name).is_some_and(|it| it.entry.timing.probe_interval.is_some())
                 && (!changed.contains(name) || report::failures(last).next().is_some())
         });
+        unprobed.retain(|name, _| state.machines.named(name).is_some() && !changed.contains(name));
         added
     });
     engine.reloads.send_replace(());

@@ -42,8 +42,10 @@ pub struct Locked {
     pub state: State,
     pub history: History,
     pub hold_tasks: BTreeMap<RowId, HoldTasks>,
-    /// The latest probe, by the target's name.
+    /// The latest probe or check, by the target's name.
     pub probes: BTreeMap<String, v1::CheckReport>,
+    /// The latest check of each target without probes. It raises no alert: nothing would end it.
+    pub unprobed: BTreeMap<String, v1::CheckReport>,
     /// Events that are in the history, and not yet in the log.
     unannounced: Vec<v1::Event>,
 }
@@ -70,8 +72,8 @@ impl Locked {
             loaded
                 .map_err(|why| StoreError(format!("the record {key:?} cannot be read: {why}")))?;
         }
-        let (hold_tasks, probes, unannounced) = Default::default();
-        Ok(Self { state, history, hold_tasks, probes, unannounced })
+        let (hold_tasks, probes, unprobed, unannounced) = Default::default();
+        Ok(Self { state, history, hold_tasks, probes, unprobed, unannounced })
     }
 
     pub fn record(&mut self, heading: impl Into<Heading>, note: Note) {

@@ -48,10 +48,12 @@ struct Limit {
 impl Limit {
     /// The targets through which the budget covers this machine.
     fn names<'a>(&self, all: &'a Machines, of: &Machine) -> impl Iterator<Item = Subject<'a>> {
+        all.that_may_be(of).filter(|name| self.selects(*name))
+    }
+
+    fn selects(&self, Subject { entry, .. }: Subject) -> bool {
         let Budget { selector, origin, .. } = &self.budget;
-        all.that_may_be(of).filter(move |Subject { entry, .. }| {
-            selector.matches(&entry.labels) && origin.is_none_or(|it| it == entry.origin)
-        })
+        selector.matches(&entry.labels) && origin.is_none_or(|it| it == entry.origin)
     }
 
     fn covers(&self, all: &Machines, machine: &Machine) -> bool {
@@ -128,6 +130,13 @@ impl Budgets {
 
     pub fn check(&self, wanted: &[Subject]) -> Result<(), Refusal> {
         self.first_spent(wanted).map_or(Ok(()), |(refusal, _)| Err(refusal))
+    }
+
+    /// Each budget that covers the machine, with the count that it allows.
+    pub fn covering(&self, of: Subject) -> Vec<(&Budget, usize)> {
+        let names: Vec<_> = of.machines.that_may_be(of.machine).collect();
+        let covering = self.limits.iter().filter(|it| names.iter().any(|name| it.selects(*name)));
+        covering.map(|limit| (&limit.budget, limit.max_off(of.machines))).collect()
     }
 
     /// The spent part of the fullest budget. One that allows nothing is a ban, and is left out.

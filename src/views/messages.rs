@@ -7,7 +7,7 @@ use fencegate_proto::v1;
 use jiff::Timestamp;
 
 use super::isolation;
-use crate::inventory::{Device, Origin, Source};
+use crate::inventory::{Budget, Device, Origin, Source};
 use crate::rules::identity::{is_callers_machine, verified};
 use crate::rules::{
     self, Attestation, BarrierStatus, Confirmed, Entry, Evidence, HoldState, HoldStatus,
@@ -125,6 +125,19 @@ pub fn target(state: &State, target: &Entry, last_probe: Option<v1::CheckReport>
         let profile = device.driver.profile();
         v1::Device { address: profile.address.clone(), driver: profile.driver.into() }
     };
+    let provider = |origin| match origin {
+        Origin::Inventory => String::new(),
+        Origin::Provider(at) => state.providers[at].address.clone(),
+    };
+    let budget = |(budget, max_off): (&Budget, usize)| v1::Budget {
+        selector: budget.selector.0.clone(),
+        provider: budget.origin.map(provider).unwrap_or_default(),
+        max_off: max_off.try_into().unwrap_or(u32::MAX),
+    };
+    let age = last_probe.as_ref().and_then(|probe| {
+        let checked = SystemTime::try_from(probe.check_time?).ok()?;
+        SystemTime::from(state.now.wall).duration_since(checked).unwrap_or_default().try_into().ok()
+    });
     let of = state.machines.get(target.id);
     v1::Target {
         name: target.name.clone(),
@@ -135,13 +148,12 @@ pub fn target(state: &State, target: &Entry, last_probe: Option<v1::CheckReport>
         addresses: target.addresses.iter().map(ToString::to_string).collect(),
         barriers: target.barriers.iter().map(|it| isolation::configured(state, of, it)).collect(),
         last_probe,
+        last_probe_age: age,
+        budgets: state.budgets.covering(of).into_iter().map(budget).collect(),
         held: state.holds.0.any_about(of.machine, |_| true),
         maintenance: state.maintenance(target.id).map(maintenance),
         charged: state.budgets.is_charged(of),
-        provider: match target.origin {
-            Origin::Inventory => String::new(),
-            Origin::Provider(at) => state.providers[at].address.clone(),
-        },
+        provider: provider(target.origin),
     }
 }
 

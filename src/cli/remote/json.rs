@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::inspect::{Answer, maintenance_in};
 use super::outcome;
 use super::problem::Problem;
-use super::text::{Word, fence_duration, timestamp};
+use super::text::{Word, fence_duration, probe_age, timestamp};
 use super::values::Labels;
 use crate::cli::output;
 
@@ -212,6 +212,7 @@ view!(Target from target in v1::Target {
     maintenance: Option<Maintenance> = maybe(&target.maintenance),
     last_probe: Option<Report> =
         target.last_probe.clone().map(|probe| (&(target.name.clone(), Ok(probe))).into()),
+    last_probe_age_seconds: Option<f64> = probe_age(target).map(|age| age.as_secs_f64()),
 });
 
 view!(Check from check in v1::Check {

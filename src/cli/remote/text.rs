@@ -150,6 +150,24 @@ pub fn hold(hold: &Hold) -> String {
     format!("{}, {}, owner {}{why}", hold.id, hold_state(hold), hold.owner)
 }
 
+/// An older gateway gives only the time of the probe, which is then held against our own clock.
+pub fn probe_age(target: &Target) -> Option<Duration> {
+    if let Some(age) = target.last_probe_age {
+        return age.try_into().ok();
+    }
+    let checked = timestamp(target.last_probe.as_ref()?.check_time)?;
+    Some(Timestamp::now().duration_since(checked).try_into().unwrap_or_default())
+}
+
+fn age(age: Duration) -> String {
+    match age.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
 pub fn targets(targets: &[Target]) -> Table {
     let mut table = Table::new(&[
         "TARGET",
@@ -157,6 +175,7 @@ pub fn targets(targets: &[Target]) -> Table {
         "CHARGED",
         "MAINTENANCE UNTIL",
         "LAST PROBE",
+        "AGE",
         "LABELS",
         "BARRIERS",
         "DEVICES",
@@ -171,6 +190,7 @@ pub fn targets(targets: &[Target]) -> Table {
             if target.charged { "yes" } else { "no" }.into(),
             time(target.maintenance.as_ref().and_then(|it| it.expire_time)).into(),
             probe.into(),
+            probe_age(target).map(age).unwrap_or_default().into(),
             labels(&target.labels).into(),
             barriers::tally(&target.barriers).into(),
             list(target.devices.iter().map(|device| device.address.clone()), ", ").into(),

@@ -2,6 +2,7 @@
 
 use fencegate_drivers::Error;
 
+use super::fakes::uuid;
 use super::rig::Spec;
 use super::*;
 
@@ -65,4 +66,44 @@ async fn probes_begin_soon_and_then_spread_over_the_interval() {
             bmc.set().reads.iter().map(|read| (*read - start).as_secs()).collect();
         assert_eq!(seconds, [0, 60 + 10 * at]);
     }
+}
+
+fn listed(rig: &Rig) -> v1::Target {
+    Lists(&rig.gateway).targets(&Scope::default(), "", 10).items.remove(0)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_check_becomes_the_verdict_and_raises_an_alert_only_where_a_probe_would_end_it() {
+    for probes in [true, false] {
+        let bmc = Bmc::new(1);
+        let rig = Rig::new([Spec { probes, ..spec("a", &[&bmc]) }]);
+        sleep(secs(20)).await;
+        assert_eq!(listed(&rig).last_probe.map(|it| it.fit), probes.then_some(true));
+        bmc.set().answer = Answer::Fails(ErrorKind::Auth);
+        rig.check("a").await;
+        sleep(secs(7)).await;
+        let target = listed(&rig);
+        assert_eq!(target.last_probe.unwrap().error(), ErrorReason::DeviceAuthFailed);
+        assert_eq!(target.last_probe_age.unwrap().seconds, 7);
+        assert_eq!(Lists(&rig.gateway).census().unfit, usize::from(probes));
+        assert_eq!(rig.events(EventKind::ProbeFailed).len(), usize::from(probes));
+        bmc.revive();
+        rig.check("a").await;
+        assert!(listed(&rig).last_probe.unwrap().fit);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_expects_another_machine_leaves_the_verdict_alone() {
+    let bmc = Bmc::new(1);
+    let rig = Rig::new([Spec { probes: true, ..spec("a", &[&bmc]) }]);
+    sleep(secs(20)).await;
+    let before = listed(&rig).last_probe.unwrap();
+    let check = |expected| rig.gateway.check(Request { expected, ..rig.request("a") });
+    assert_eq!(check(uuid(2)).await.unwrap().error(), ErrorReason::IdentityMismatch);
+    assert_eq!(listed(&rig).last_probe.unwrap(), before);
+    assert_eq!(rig.events(EventKind::ProbeFailed).len(), 0);
+
+    assert!(check(uuid(1)).await.unwrap().fit);
+    assert_ne!(listed(&rig).last_probe.unwrap().check_time, before.check_time);
 }
