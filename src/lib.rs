@@ -19,6 +19,7 @@ mod cli;
 mod client;
 mod config;
 mod controller;
+mod doctor;
 mod engine;
 mod hedge;
 mod inventory;

@@ -2,8 +2,10 @@
 
 mod agent;
 mod certs;
+mod cluster;
 mod controller;
 mod demo;
+mod doctor;
 mod exit;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -35,6 +37,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Remote(Box<remote::Command>),
+    /// Say whether a Kubernetes cluster is protected, and whether its workloads would move
+    Doctor(Box<doctor::Args>),
     /// Run the gateway
     Serve(serve::ConfigArgs),
     /// Check a configuration file, without contacting any device
@@ -69,6 +73,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Agent => return agent::main(Vec::new()),
         Command::Remote(command) => process::run_brief(async { Ok(remote::run(*command).await) }),
+        Command::Doctor(args) => process::run_brief(doctor::run(*args)),
         Command::Serve(args) => serve::serve(&args),
         Command::Validate(args) => serve::validate(&args),
         Command::Schema => Ok(serve::schema()),

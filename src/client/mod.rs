@@ -49,6 +49,8 @@ const SEVERAL_GATEWAYS: Timeouts = Timeouts {
     ping: Duration::from_secs(3),
 };
 
+pub const DEFAULT_GATEWAY: &str = "unix:fencegate.sock";
+
 /// Cheap to clone; clones share one connection.
 pub type Client = FencingServiceClient<InterceptedService<Channel, Propagation>>;
 
@@ -62,7 +64,7 @@ pub struct GatewayArgs {
         env = "FENCEGATE_GATEWAY",
         value_name = "ADDRESS",
         value_delimiter = ',',
-        default_value = "unix:fencegate.sock"
+        default_value = DEFAULT_GATEWAY
     )]
     pub gateway: Vec<Address>,
     /// The authority that signed the gateway's certificate (for https)

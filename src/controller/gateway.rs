@@ -35,6 +35,12 @@ pub struct Fallbacks {
     pub barriers: Coverage,
 }
 
+impl From<&api::CheckReport> for Fallbacks {
+    fn from(report: &api::CheckReport) -> Self {
+        Self { feeds: report.feeds_fit, barriers: isolation::coverage(report.coverage.clone()) }
+    }
+}
+
 impl Gateway {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self(transport)
@@ -105,13 +111,7 @@ impl Gateway {
         })
         .await;
         let outcome = outcome.map(|reply| reply.report.unwrap_or_default());
-        let fallbacks = outcome.as_ref().map_or_else(
-            |_| Fallbacks::default(),
-            |it| Fallbacks {
-                feeds: it.feeds_fit,
-                barriers: isolation::coverage(it.coverage.clone()),
-            },
-        );
+        let fallbacks = outcome.as_ref().map(Fallbacks::from).unwrap_or_default();
         let refusal = match outcome {
             Ok(report) if report.fit => {
                 let message = format!("The gateway can switch {} off.", report.target);

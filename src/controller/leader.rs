@@ -19,12 +19,13 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+pub use self::holder::LEASE_TIME;
 pub use self::holder::identity;
-use self::holder::{LEASE_TIME, OtherHolder, holder};
+use self::holder::{OtherHolder, holder};
 use super::cluster::{ApiError, limited, renewal_stored_at};
 use crate::metrics::Readiness;
 
-const LEASE_NAME: &str = "fencegate-controller";
+pub const LEASE_NAME: &str = "fencegate-controller";
 /// A leader stops this long after it began its last successful renewal.
 const RENEW_DEADLINE: Duration = Duration::from_secs(8);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);

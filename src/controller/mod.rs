@@ -7,15 +7,16 @@
 
 pub(crate) mod cluster;
 pub(crate) mod crd;
-mod fenceability;
+pub(crate) mod fenceability;
 pub(crate) mod gateway;
 pub(crate) mod leader;
 pub(crate) mod metrics;
 pub(crate) mod pass;
+mod policy_status;
 pub(crate) mod probe;
 pub(crate) mod prober;
 mod renewal;
-mod rules;
+pub(crate) mod rules;
 mod standby;
 pub(crate) mod term;
 pub(crate) mod transport;

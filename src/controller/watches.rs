@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::cluster::{AttachmentObject, LeaseObject, NodeObject, PAGE_SIZE};
 use super::crd::{FencingPolicy, NodeFence};
-use super::rules::{Incident, Node};
+use super::rules::{Incident, Node, PolicyRecord};
 use super::term::Term;
 
 /// Watches are renewed this often, so that one to an API server that died is soon replaced.
@@ -139,11 +139,22 @@ impl Cached for NodeFence {
 impl Cached for FencingPolicy {
     fn store(term: &Term, name: &str, policy: Option<Self>) {
         let mut cache = term.cache();
-        match policy {
-            Some(policy) => cache.policies.insert(name.into(), policy.spec),
-            None => cache.policies.remove(name),
+        let before = match policy {
+            Some(FencingPolicy { metadata, spec, status }) => {
+                let uid = metadata.uid.unwrap_or_default();
+                let generation = metadata.generation.unwrap_or_default();
+                cache.policy_records.insert(name.into(), PolicyRecord { uid, generation, status });
+                cache.policies.insert(name.into(), spec)
+            }
+            None => {
+                cache.policy_records.remove(name);
+                cache.policies.remove(name)
+            }
         };
-        cache.incidents.values().for_each(|incident| term.wake(&incident.node));
+        // Writing its status must not cut the pauses of all incidents short.
+        if before.as_ref() != cache.policies.get(name) {
+            cache.incidents.values().for_each(|incident| term.wake(&incident.node));
+        }
     }
 }
 

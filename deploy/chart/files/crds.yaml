@@ -25,6 +25,12 @@ spec:
     - jsonPath: .spec.paused
       name: Paused
       type: boolean
+    - jsonPath: .status.matchedNodes
+      name: Matched
+      type: integer
+    - jsonPath: .status.fenceableNodes
+      name: Fenceable
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -274,10 +280,31 @@ spec:
               rule: >-
                 self.fenceAfter == 'never' || duration(self.fenceAfter) >=
                 duration(self.suspectAfter)
+          status:
+            nullable: true
+            properties:
+              fenceableNodes:
+                default: 0
+                description: Those of them whose Fenceable condition is True, and that no label excludes.
+                format: int32
+                type: integer
+              matchedNodes:
+                default: 0
+                description: The nodes that it selects, and that no policy before it by name does.
+                format: int32
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation of the policy that was counted for.
+                format: int64
+                type: integer
+            type: object
         title: FencingPolicy
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -16,7 +16,9 @@ use kube::runtime::events::{Recorder, Reporter};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
+pub use access::{access, of_plugin};
 pub use nodes::{AttachmentObject, Fenceable, LeaseObject, NodeObject, renewal_stored_at};
+pub use pods::{PodObject, TolerationSpec};
 
 const CALL_TIME: Duration = Duration::from_secs(10);
 /// Keeps a storm of incidents from becoming a storm of requests.

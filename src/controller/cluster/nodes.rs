@@ -181,6 +181,9 @@ impl From<&NodeObject> for Node {
                 .and_then(|it| serde_json::from_str(it).ok())
                 .unwrap_or_default(),
             fenceable: condition(FENCEABLE).map(|it| (it.status.clone(), it.reason.clone())),
+            fenceable_message: condition(FENCEABLE)
+                .map(|it| it.message.clone())
+                .unwrap_or_default(),
             fallback: condition(FALLBACK).map(|it| (it.reason.clone(), it.message.clone())),
         }
     }
@@ -340,14 +343,18 @@ impl Nodes<'_> {
         let now = Time(Timestamp::now());
         let conditions = [(FENCEABLE, fenceable), (FALLBACK, fallback)].map(|(kind, verdict)| {
             verdict.map(|verdict| {
-                json!({
+                let mut condition = json!({
                     "type": kind,
                     "status": verdict.status,
                     "reason": verdict.reason,
                     "message": verdict.message,
                     "lastHeartbeatTime": now,
-                    "lastTransitionTime": now,
-                })
+                });
+                let said = Some((verdict.status.into(), verdict.reason.clone()));
+                if kind != FENCEABLE || node.fenceable != said {
+                    condition["lastTransitionTime"] = json!(now);
+                }
+                condition
             })
         });
         let patch = Patch::Strategic(json!({

@@ -19,7 +19,7 @@ use crate::controller::rules::{Access, Attachment, Pod, PodPhase, Toleration, Vo
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::v1::Pod)]
-struct PodObject {
+pub struct PodObject {
     metadata: ObjectMeta,
     spec: PodSpec,
     #[serde(default)]
@@ -33,9 +33,9 @@ struct PodSpec {
     volumes: Vec<Value>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct TolerationSpec {
+pub struct TolerationSpec {
     key: String,
     operator: String,
     value: String,
@@ -50,14 +50,18 @@ struct PodStatus {
     conditions: Vec<Condition>,
 }
 
+impl TolerationSpec {
+    pub fn matches(&self, key: &str, value: &str, effect: &str) -> bool {
+        (self.effect.is_empty() || self.effect == effect)
+            && (self.key.is_empty() || self.key == key)
+            && (self.operator == "Exists" || self.value == value)
+    }
+}
+
 impl PodSpec {
     /// As in Kubernetes, the first that matches decides.
     fn toleration(&self, key: &str, value: &str, effect: &str) -> Toleration {
-        let matching = self.tolerations.iter().find(|it| {
-            (it.effect.is_empty() || it.effect == effect)
-                && (it.key.is_empty() || it.key == key)
-                && (it.operator == "Exists" || it.value == value)
-        });
+        let matching = self.tolerations.iter().find(|it| it.matches(key, value, effect));
         match matching.map(|it| it.toleration_seconds) {
             None => Toleration::None,
             Some(Some(_)) => Toleration::Timed,

@@ -6,6 +6,7 @@
 mod fence;
 mod isolation;
 mod policy;
+mod policy_status;
 mod reason;
 mod span;
 
@@ -20,6 +21,7 @@ pub use isolation::{Coverage, Isolation};
 #[cfg(test)]
 pub use policy::Quorum;
 pub use policy::{AfterRelease, FencingPolicy, Isolate, Policy, Selector, UnhealthyCondition};
+pub use policy_status::PolicyStatus;
 pub use reason::Reason;
 pub use span::{FenceAfter, Span};
 

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FenceAfter, Span};
+use super::{FenceAfter, PolicyStatus, Span};
 
 /// Which nodes are fenced when they fall silent, and how soon.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -17,11 +17,14 @@ use super::{FenceAfter, Span};
     kind = "FencingPolicy",
     plural = "fencingpolicies",
     category = "fencegate",
+    status = "PolicyStatus",
     doc = "Turns on automatic fencing. When several select a node, the first by name wins.",
     printcolumn(name = "Suspect after", type_ = "string", json_path = ".spec.suspectAfter"),
     printcolumn(name = "Fence after", type_ = "string", json_path = ".spec.fenceAfter"),
     printcolumn(name = "Dry run", type_ = "boolean", json_path = ".spec.dryRun"),
     printcolumn(name = "Paused", type_ = "boolean", json_path = ".spec.paused"),
+    printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matchedNodes"),
+    printcolumn(name = "Fenceable", type_ = "integer", json_path = ".status.fenceableNodes"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(default, rename_all = "camelCase")]

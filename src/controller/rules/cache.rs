@@ -10,7 +10,9 @@ use super::clocks::Clocks;
 use super::life::SignsOfLife;
 use super::probes::{LostProbes, Reach};
 use super::quorum::{Group, Quorum};
-use super::{Attachment, ClusterSummary, Heartbeat, Incident, Node, Reading, Refusal};
+use super::{
+    Attachment, ClusterSummary, Heartbeat, Incident, Node, PolicyRecord, Reading, Refusal,
+};
 use crate::controller::crd::{Coverage, Kind, Phase, Policy, PowerOn, Status};
 
 #[derive(Debug, Default)]
@@ -22,6 +24,7 @@ pub struct ClusterCache {
     in_touch_since: Duration,
     pub nodes: BTreeMap<String, Node>,
     pub policies: BTreeMap<String, Policy>,
+    pub policy_records: BTreeMap<String, PolicyRecord>,
     /// By UID.
     pub incidents: BTreeMap<String, Incident>,
     pub attachments: HashMap<String, Attachment>,

@@ -203,6 +203,7 @@ pub struct Node {
     pub switch_offs: Vec<SwitchOff>,
     /// The status and reason of its Fenceable condition.
     pub fenceable: Option<(String, String)>,
+    pub fenceable_message: String,
     /// The reason and message of its FenceFallback condition.
     pub fallback: Option<(String, String)>,
 }

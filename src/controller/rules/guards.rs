@@ -51,7 +51,7 @@ pub fn switch_offs(facts: &Facts, node: &Node) -> Vec<SwitchOff> {
     recent
 }
 
-fn quorum(Quorum { group, members, down, away }: &Quorum) -> Option<Veto> {
+pub fn quorum(Quorum { group, members, down, away }: &Quorum) -> Option<Veto> {
     without!(Quorums => return None);
     let role = match group {
         Group::ControlPlane => "control-plane",

@@ -37,6 +37,7 @@ mod quorum;
 mod recovery;
 mod release;
 mod retention;
+mod standing;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -44,7 +45,7 @@ mod workload;
 use std::time::Duration;
 
 pub use cache::{ClusterCache, Trouble};
-pub use coverage::{Access, Volume};
+pub use coverage::{Access, Volume, gap};
 use draft::Draft;
 pub use exemption::exemption;
 pub use facts::{
@@ -52,10 +53,12 @@ pub use facts::{
     Reading, Refusal, Released, Start, Storm, SwitchOff, Taint,
 };
 pub use fence::still_waiting;
+pub use guards::quorum as quorum_veto;
 pub use precedence::{Rival, rival};
 pub use probes::{LostProbes, Reach, reading_limit};
 use quorum::Quorum;
 pub use retention::is_outnumbered;
+pub use standing::{PolicyRecord, Standing, policy_statuses};
 pub use workload::{Attachment, Pod, PodPhase, Toleration, Workload};
 
 use super::crd::{Coverage, Kind, Phase, Reason, Status};

@@ -5,8 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Lowest first. None may import one that comes after it.
-const LAYERS: [&str; 10] =
-    ["rules", "views", "engine", "store", "config", "leader", "api", "server", "controller", "cli"];
+const LAYERS: [&str; 11] = [
+    "rules",
+    "views",
+    "engine",
+    "store",
+    "config",
+    "leader",
+    "api",
+    "server",
+    "controller",
+    "doctor",
+    "cli",
+];
 
 /// The product's source under `folder`: each file's code, without comments or tests.
 fn sources(folder: &str) -> Vec<(PathBuf, String)> {

@@ -1,6 +1,7 @@
 //! Compares what the binary shows its users with a stored list, which may only grow.
 
 mod declared;
+mod doctor;
 mod printed;
 
 use std::collections::BTreeSet;

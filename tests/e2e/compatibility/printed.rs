@@ -42,6 +42,7 @@ pub async fn json_keys_and_gateway_metrics(surface: &mut Surface) {
     }
     let export = gateway.cli(&["state", "export", "--config", "fencegate.yaml"]).await;
     keys("export", &export.exits(0).json(), surface);
+    keys("doctor", &super::doctor::report().await, surface);
     series(&http_get(&metrics, "/metrics").await, surface);
 }
 

@@ -2,6 +2,7 @@
 //! machines, through the real gateway.
 
 mod benchmark;
+mod doctor;
 mod failover;
 mod guards;
 mod import;

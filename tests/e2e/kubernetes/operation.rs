@@ -33,6 +33,7 @@ async fn each_node_shows_whether_it_can_be_fenced_and_bad_objects_are_refused() 
             usize::from(call.path.ends_with("/status") && call.path.starts_with(NODES));
         Fate::Pass
     };
+    lab.policy("default", json!({})).await;
     let controller = lab.controller_with(&[], count_writes).await;
     for (node, status, reason) in [
         (SPARE, "True", "Fit"),
@@ -61,7 +62,6 @@ async fn each_node_shows_whether_it_can_be_fenced_and_bad_objects_are_refused() 
     grants_little(&lab).await;
 
     lab.deploy(&["by-id"]).await;
-    lab.policy("default", json!({})).await;
     lab.host("by-id").lose_power();
     lab.runs_on("by-id", SPARE).await;
     assert_eq!(lab.fence("by-id", "Fenced").await["status"]["target"], PROVIDER_ID);

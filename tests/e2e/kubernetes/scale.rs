@@ -108,7 +108,7 @@ async fn count(kube: &Kube, path: &str) -> usize {
     items(&page["items"]).len() + rest as usize
 }
 
-async fn gateway(machines: &[Machine]) -> (Vec<Bmc>, Gateway) {
+pub async fn gateway(machines: &[Machine]) -> (Vec<Bmc>, Gateway) {
     let mut bmcs = Vec::new();
     for chassis in machines.chunks(MACHINES_PER_BMC) {
         let bmc = chassis.iter().fold(Bmc::builder(), |bmc, machine| bmc.machine(machine));
@@ -148,7 +148,7 @@ async fn renew(kube: &Kube, n: usize) {
 }
 
 /// As large as a busy node's. The API server adds the managedFields.
-fn node(name: &str, machine: &Machine) -> Value {
+pub fn node(name: &str, machine: &Machine) -> Value {
     let notes = |count: usize, stem: &str, value: &str| -> Value {
         (0..count).map(|n| (format!("{stem}-{n}"), value)).collect()
     };

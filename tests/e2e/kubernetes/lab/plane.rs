@@ -105,6 +105,10 @@ impl ControlPlane {
         format!("https://127.0.0.1:{}", self.ports[0])
     }
 
+    pub fn etcd_url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.ports[1])
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
