@@ -25,6 +25,7 @@ mod ec2;
 mod failover;
 mod false_off;
 mod feeds;
+mod go;
 mod import;
 mod install;
 mod ipmi;
