@@ -88,6 +88,8 @@ struct WatchedFile {
     max_mib: u64,
     /// For a folder, whose content is the names in it.
     listing: Option<Listing>,
+    /// Read in place of what is on the disk.
+    draft: Option<Vec<u8>>,
     /// A hash, unless it could not be read.
     content: Option<u64>,
     /// While the file still has this stamp, it need not be read again.
@@ -109,6 +111,11 @@ impl Watched {
         let file = self.0.entry(path.into()).or_default();
         (file.max_mib, file.listing) = (max_mib, None);
         file.read(path)
+    }
+
+    /// Has the file read as `bytes`, to check an edit before it is made.
+    pub fn pretend(&mut self, path: &Path, bytes: Vec<u8>) {
+        self.0.entry(path.into()).or_default().draft = Some(bytes);
     }
 
     /// The wanted names in a folder, in order. It is watched from now on for others of that kind.
@@ -151,7 +158,7 @@ impl WatchedFile {
         let stamp = stamp(path).filter(is_old);
         let bytes = match self.listing {
             Some(listing) => listing.read(path),
-            None => read(path, self.max_mib),
+            None => self.draft.clone().map_or_else(|| read(path, self.max_mib), Ok),
         };
         self.content = bytes.as_ref().ok().map(|bytes| {
             let mut hasher = DefaultHasher::new();

@@ -111,6 +111,10 @@ impl Part {
 }
 
 impl Census {
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.0.keys().map(PathBuf::as_path)
+    }
+
     /// A warning for each file that has lost targets since `earlier`. One that was cut short
     /// between two targets is still valid, and so is a folder that is half copied.
     pub fn losses_since(&self, earlier: &Self) -> Vec<String> {

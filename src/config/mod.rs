@@ -9,6 +9,7 @@ mod clients;
 mod credentials;
 mod devices;
 mod documents;
+mod draft;
 mod field;
 mod files;
 #[cfg(any(test, fuzzing))]
@@ -39,6 +40,7 @@ use self::barriers::BarrierReader;
 pub use self::barriers::parse_address;
 pub use self::credentials::is_one_line;
 use self::devices::{DeviceReader, Open};
+pub use self::draft::Draft;
 use self::field::{Field, Section};
 pub use self::field::{is_label, is_name};
 use self::files::Files;
@@ -125,10 +127,14 @@ impl Config {
 
     /// Checks all that needs no secret, certificate or variable. The result is not fit to serve.
     pub fn load_without_secrets(path: &Path) -> Result<Self, ConfigError> {
+        Self::load_with_stand_ins(path, &mut Watched::default())
+    }
+
+    fn load_with_stand_ins(path: &Path, watched: &mut Watched) -> Result<Self, ConfigError> {
         let stand_ins = StandIns::new()
             .map_err(|error| ConfigError(format!("cannot make a certificate: {error}")))?;
         let mut registry = Registry::with_process_environment();
-        let (shared, watched) = (registry.clone(), &mut Watched::default());
+        let shared = registry.clone();
         Self::load_with(path, shared, Some(stand_ins), watched, &mut |spec| registry.open(spec))
     }
 

@@ -205,3 +205,47 @@ async fn bare_metal_hosts_on_redfish_and_ipmi_can_be_fenced() {
         assert!(!machine.is_on());
     }
 }
+
+#[tokio::test]
+async fn a_running_gateway_fences_a_machine_that_was_merged_into_an_included_file() {
+    let rack = rack(2).await;
+    let mut gateway = sheet(&rack, "rack", |n| format!("r{n}"));
+    let mut config = rack.config();
+    config["targets"] = json!([]);
+    config["include"] = json!(["targets.d"]);
+    fs::create_dir(gateway.path("targets.d")).unwrap();
+    gateway.write("targets.d/racks.yaml", "# By rack\ntargets: []\n");
+    gateway.configure(config);
+    gateway.launch().await;
+
+    let flags = "import machines --secrets secrets --pin --identify --merge targets.d/racks.yaml";
+    let merge = async || gateway.cli(&Vec::from_iter(flags.split(' '))).await.exits(0);
+    let text = || fs::read_to_string(gateway.path("targets.d/racks.yaml")).unwrap();
+    assert_eq!(merge().await.says("Added 2 machines").stdout, "");
+    let first = text();
+    merge().await.says("Added 0 machines, found 2 there already");
+    assert!(first == text() && first.starts_with("# By rack\n") && !first.contains(PASSWORD));
+
+    let are_served = async || gateway.api().targets().await.unwrap().len() == 2;
+    eventually("the gateway to take up the file", are_served).await;
+    gateway.cli(&["fence", "--selector", "rack=r1", "--yes"]).await.exits(0);
+    assert_eq!([0, 1].map(|n| rack.machines[n].is_on()), [true, false]);
+}
+
+#[tokio::test]
+async fn machines_on_the_ports_of_one_host_are_each_fenced_on_their_own() {
+    let (machines, mut bmcs) = ([Machine::new(), Machine::new()], Vec::new());
+    let mut csv = String::from("hostname,ip_address,bmc_ip,bmc_port,bmc_username,bmc_password\n");
+    for (n, machine) in machines.iter().enumerate() {
+        let bmc = ipmi::Bmc::builder().credentials("admin", PASSWORD).start(machine).await.unwrap();
+        let port = bmc.socket_address().port();
+        csv += &format!("node-{n},127.0.1.{n},127.0.0.1,{port},admin,{PASSWORD}\n");
+        bmcs.push(bmc);
+    }
+    let mut gateway = Gateway::stopped();
+    gateway.write("machines", csv);
+    import(&gateway, "--driver ipmi").await.exits(0);
+    gateway.launch().await;
+    gateway.cli(&["fence", "node-1"]).await.exits(0);
+    assert_eq!(machines.each_ref().map(Machine::is_on), [true, false]);
+}

@@ -13,6 +13,7 @@ mod endpoint;
 pub mod fuzz;
 mod links;
 mod machines;
+mod merge;
 mod nodes;
 mod objects;
 mod probe;
@@ -32,6 +33,7 @@ use self::address::Protocol;
 pub(super) use self::bundle::{Bundle, bundle};
 use self::document::Document;
 use self::machines::MachineList;
+use self::merge::Merge;
 use self::nodes::Nodes;
 use self::objects::Objects;
 use self::secrets::{Logins, Taken};
@@ -52,6 +54,12 @@ pub struct Args {
     /// The folder to write the input's passwords to; they are never printed
     #[arg(long, value_name = "FOLDER")]
     secrets: Option<PathBuf>,
+    /// Add the new machines to this configuration or included file, and print nothing
+    #[arg(long, value_name = "FILE")]
+    merge: Option<PathBuf>,
+    /// The configuration that includes that file, unless it is beside it or in the folder above
+    #[arg(long, value_name = "FILE", requires = "merge")]
+    config: Option<PathBuf>,
 }
 
 // The flags that say which machines there are and how to reach them. `init` has them too.
@@ -99,38 +107,54 @@ pub(super) struct Sources {
     timeout: Duration,
 }
 
+enum Imported {
+    Configuration(String),
+    /// How many machines were there already.
+    Merged(usize),
+}
+
 pub async fn run(args: Args) -> Result<Exit, Fatal> {
     let mut list = MachineList::default();
-    let configuration = import(&args, &mut list).await;
+    let imported = import(&args, &mut list).await;
     list.report();
-    let Some(configuration) = configuration? else {
-        return Err(Fatal::not_done(NONE_LEFT));
+    let machines = count(list.machines.len(), "machine");
+    let summary = match imported?.ok_or_else(|| Fatal::not_done(NONE_LEFT))? {
+        Imported::Configuration(text) => {
+            output::print(text);
+            if output::lost().is_some() {
+                return Ok(Exit::NotDone);
+            }
+            format!("Imported {machines}")
+        }
+        Imported::Merged(0) => format!("Added {machines}"),
+        Imported::Merged(present) => format!("Added {machines}, found {present} there already"),
     };
-    output::print(configuration);
-    if output::lost().is_some() {
-        return Ok(Exit::NotDone);
-    }
-    let imported = count(list.machines.len(), "machine");
     if list.left_out.is_empty() {
-        output::note(format_args!("Imported {imported}"));
+        output::note(summary);
         return Ok(Exit::Done);
     }
-    output::note(format_args!("Imported {imported}, and left out {}", list.left_out.len()));
+    output::note(format_args!("{summary}, and left out {}", list.left_out.len()));
     Ok(Exit::NotDone)
 }
 
-/// The configuration, unless every machine was left out.
-async fn import(args: &Args, list: &mut MachineList) -> Result<Option<String>, Fatal> {
+/// `None` if every machine's entry was left out.
+async fn import(args: &Args, list: &mut MachineList) -> Result<Option<Imported>, Fatal> {
     let access = Access::new(&args.sources).await.map_err(Fatal::wrong_call)?;
     read(&args.sources, list).await.map_err(Fatal::wrong_call)?;
     let folder = secrets::folder(args.secrets.as_deref(), list).map_err(Fatal::wrong_call)?;
+    let merge = args.merge.as_deref().map(|file| Merge::new(file, args.config.as_deref(), list));
+    let merge = merge.transpose().map_err(Fatal::wrong_call)?;
     complete(&args.sources, &access, list).await?;
     if list.machines.is_empty() {
         return Ok(None);
     }
+    if let Some(merge) = merge {
+        let present = merge.add(list, &access, &folder).map_err(Fatal::wrong_call)?;
+        return Ok(Some(Imported::Merged(present)));
+    }
     let logins = Logins::plan(&list.machines, &folder, Taken::default());
     logins.store(&folder).map_err(Fatal::wrong_call)?;
-    Ok(Some(render::configuration(list, &logins)))
+    Ok(Some(Imported::Configuration(render::configuration(list, &logins))))
 }
 
 /// Gives each machine its login, trust, identity and name, or leaves it out.

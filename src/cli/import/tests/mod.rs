@@ -3,6 +3,7 @@
 mod devices;
 mod limits;
 mod logins;
+mod merge;
 mod metal3;
 mod nodes;
 mod operators;
@@ -16,7 +17,7 @@ use clap::Parser;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Args, MachineList, import};
+use super::{Args, Imported, MachineList, import};
 use crate::config::Config;
 
 /// Every password in these tests holds it.
@@ -69,7 +70,10 @@ impl Folder {
         said.extend(list.machines.into_iter().flat_map(|machine| machine.notes));
         said.extend(result.as_ref().err().map(|fatal| format!("{fatal:?}")));
         let said = said.join("\n").replace(&self.path("").display().to_string(), "");
-        let yaml = result.unwrap_or_default();
+        let yaml = match result {
+            Ok(Some(Imported::Configuration(yaml))) => Some(yaml),
+            _ => None,
+        };
         assert!(!format!("{said}{yaml:?}").contains(SECRET), "{said}\n{yaml:?}");
         let config = yaml.map(|yaml| {
             self.write("out.yaml", &yaml);
