@@ -44,10 +44,11 @@ gateway:
   # The default is 2 with the latter, and otherwise 1.
   # replicas: 2
   # The text of the configuration, best given as --set-file gateway.config=inventory.yaml.
-  # The chart adds listen, metrics, state, tls and clients.
+  # The chart adds listen, metrics, state, tls and clients, and refuses an unknown key.
   config: |
     targets: []
-  # Secrets that the configuration names. Each is mounted at /etc/fencegate/secrets/NAME.
+  # Secrets that the configuration names. A NAME is mounted at /etc/fencegate/secrets/NAME, which the
+  # configuration can also write as ../secrets/NAME. For another place, give {name, mountPath}.
   secrets: []
   # The configuration's clients. The controller is added as a fencer, unless it is listed.
   clients: []

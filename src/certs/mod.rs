@@ -39,8 +39,8 @@ impl From<rcgen::Error> for CertError {
 pub struct Issued {
     pub stem: String,
     pub expires: Timestamp,
-    certificate: String,
-    key: String,
+    pub certificate: String,
+    pub key: String,
 }
 
 pub struct Authority {

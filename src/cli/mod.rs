@@ -10,6 +10,7 @@ mod exit;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod import;
+mod init;
 mod input;
 mod output;
 mod process;
@@ -45,6 +46,8 @@ enum Command {
     Validate(serve::ValidateArgs),
     /// Print the configuration's JSON Schema, for editors and linters
     Schema,
+    /// Write all that a cluster needs for a dry run, from a list of its machines
+    Init(init::Args),
     /// Print a configuration for the machines in a CSV file or in Metal3 BareMetalHosts
     Import(import::Args),
     /// Back the state up, restore it, or move it to another store
@@ -77,6 +80,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::serve(&args),
         Command::Validate(args) => serve::validate(&args),
         Command::Schema => Ok(serve::schema()),
+        Command::Init(args) => process::run_service(init::run(args)),
         Command::Import(args) => process::run_service(import::run(args)),
         Command::State(command) => process::run_brief(state::run(command)),
         Command::Certs(command) => certs::run(command),

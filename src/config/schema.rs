@@ -66,7 +66,8 @@ fn state() -> Value {
     let mut tls = needs(&["ca"], section(&["ca", "cert", "key"], []));
     tls["dependencies"] = json!({"cert": ["key"], "key": ["cert"]});
     let etcd = section(state::ETCD_KEYS, [("endpoints", one_or_more(text())), ("tls", tls)]);
-    or_text(section(&[], [("etcd", needs(&["endpoints"], etcd))]))
+    let kubernetes = needs(&["namespace"], section(&["namespace"], []));
+    or_text(section(&[], [("etcd", needs(&["endpoints"], etcd)), ("kubernetes", kubernetes)]))
 }
 
 fn target() -> Value {

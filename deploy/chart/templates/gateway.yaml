@@ -5,6 +5,10 @@
 {{- if and (gt $replicas 1) (not $sharesState) }}
 {{- fail "gateway.replicas is above 1, but each would keep its own holds; set gateway.etcd, or state.kubernetes in gateway.config" }}
 {{- end }}
+{{- $secrets := list }}
+{{- range $gateway.secrets }}
+{{- $secrets = append $secrets (kindIs "map" . | ternary . (dict "name" . "mountPath" (print "/etc/fencegate/secrets/" .))) }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "fencegate.metadata" (list . "fencegate-gateway") | nindent 2 }}
@@ -47,8 +51,8 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/fencegate/config, readOnly: true}
             - {name: tls, mountPath: /etc/fencegate/tls, readOnly: true}
-            {{- range $index, $name := $gateway.secrets }}
-            - {name: secret-{{ $index }}, mountPath: /etc/fencegate/secrets/{{ $name }}, readOnly: true}
+            {{- range $index, $secret := $secrets }}
+            - {name: secret-{{ $index }}, mountPath: {{ quote $secret.mountPath }}, readOnly: true}
             {{- end }}
             - {name: run, mountPath: /run/fencegate}
             - {name: tmp, mountPath: /tmp}
@@ -62,10 +66,10 @@ spec:
         - name: tls
           secret:
             secretName: {{ quote $gateway.tlsSecret }}
-        {{- range $index, $name := $gateway.secrets }}
+        {{- range $index, $secret := $secrets }}
         - name: secret-{{ $index }}
           secret:
-            secretName: {{ quote $name }}
+            secretName: {{ quote $secret.name }}
         {{- end }}
         - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}

@@ -1,7 +1,5 @@
 //! An inventory that can move to another host: its targets, and every file that they name.
 
-#![allow(dead_code, reason = "for `init`")]
-
 use secrecy::SecretString;
 
 use super::access::Access;

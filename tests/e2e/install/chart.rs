@@ -100,9 +100,60 @@ async fn the_gateways_configuration_is_valid_and_keeps_the_users_text_and_lines(
     assert!(config.starts_with(inventory), "{config}");
     helm.validate(&config).await.exits(0).says("1 target, 1 device, 2 clients");
 
-    values["gateway"]["config"] = json!(inventory.replace("identity", "identiy"));
+    values["gateway"]["config"] = json!(inventory.replace("serial", "uuid"));
     let config = helm.render(&values).await.config();
-    helm.validate(&config).await.exits(2).says("rendered.yaml:6: unknown key `identiy`");
+    helm.validate(&config).await.exits(2).says("rendered.yaml:6: `uuid` is not a UUID");
+}
+
+#[tokio::test]
+async fn what_import_prints_serves_validate_include_and_the_chart_as_it_is() {
+    let Some(helm) = Helm::find() else { return };
+    let folder = &helm.gateway;
+    folder.write("machines.csv", "name,address,user,password\na,127.0.0.1,admin,s3cret\n");
+    let printed = folder.cli(&["import", "machines.csv", "--secrets=bmc"]).await.exits(0).stdout;
+    folder.write("machines.yaml", &printed);
+    folder.write("main.yaml", "include: machines.yaml");
+    for file in ["machines.yaml", "main.yaml"] {
+        folder.cli(&["validate", "--config", file]).await.exits(0).says("1 target");
+    }
+
+    let secrets = json!(["other", {"name": "bmc", "mountPath": folder.path("bmc")}]);
+    let values = json!({"gateway": {"enabled": true, "secrets": secrets}});
+    let rendered = helm.render_with(&["--set-file=gateway.config=machines.yaml"], &values).await;
+    helm.validate(&rendered.config()).await.exits(0).says("1 target, 1 device, 1 client");
+    let pod = &rendered.get("StatefulSet", "fencegate-gateway")["spec"]["template"]["spec"];
+    let place = |secret: &str| {
+        let volume = items(&pod["volumes"]).iter().find(|it| it["secret"]["secretName"] == secret);
+        let mounts = items(&pod["containers"][0]["volumeMounts"]);
+        text(&mounts.iter().find(|it| it["name"] == volume.unwrap()["name"]).unwrap()["mountPath"])
+    };
+    assert!(printed.contains(&format!("\"{}/a.pw\"", place("bmc"))), "{printed}");
+    assert_eq!(place("other"), "/etc/fencegate/secrets/other");
+}
+
+#[tokio::test]
+async fn a_misspelt_key_is_refused_in_every_section_of_the_values() {
+    /// Gives the keys that it has added.
+    fn misspell(value: &mut Value, path: &str) -> Vec<String> {
+        let Some(section) = value.as_object_mut().filter(|it| !it.is_empty()) else {
+            return vec![];
+        };
+        // The names of resources are open.
+        let inner = section.iter_mut().filter(|(key, _)| *key != "requests");
+        let mut added =
+            Vec::from_iter(inner.flat_map(|(key, it)| misspell(it, &format!("{path}-{key}"))));
+        added.push(format!("{path}-typo"));
+        section.insert(format!("{path}-typo"), json!(1));
+        added
+    }
+    let Some(helm) = Helm::find() else { return };
+    let defaults = std::fs::read_to_string(format!("{CHART}/values.yaml")).unwrap();
+    let mut values: Value = serde_saphyr::from_str(&defaults).unwrap();
+    let added = misspell(&mut values, "top");
+    let refusal = helm.run(&["template"], &values).await.exits(1).stderr;
+    for key in added {
+        assert!(refusal.contains(&format!("'{key}'")), "values.schema.json lets {key} pass");
+    }
 }
 
 #[tokio::test]
@@ -227,6 +278,13 @@ async fn values_that_could_not_work_are_refused_with_the_remedy() {
         (json!({"gateway": {"enabled": true}, "controller": outside}), "choose one"),
         (json!({"certManager": {"enabled": true}, "controller": outside}), "certManager.issuerRef"),
         (config("targets: []\nstate: here\n"), "`state:`, which the chart writes"),
+        (config("targts: []"), "gateway.config has an unknown key `targts`"),
+        (
+            config("targets: [{name: a, devices: [{address: a}, {tls: {pn: a}}]}]"),
+            "gateway.config.targets[0].devices[1].tls has an unknown key `pn`; use one of ca,",
+        ),
+        (config("credentials: {a: {password: ab,s3cret: 1}}"), "credentials.a has an unknown key;"),
+        (json!({"gateway": {"enabled": true, "etcd": {"endpoint": "a"}}}), "etcd has an"),
         (config(r#"{"targets": []}"#), "not as JSON"),
         (config("targets: []\n---\n"), "one valid YAML document"),
         (config("credentials: {a: {password: *s3cret}}\n"), "one valid YAML document"),

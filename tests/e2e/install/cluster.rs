@@ -125,7 +125,7 @@ async fn start_pods(kubelet: &Kubelet<'_>, tag: &str) -> Running {
     gateway
 }
 
-async fn await_no_pods(kubelet: &Kubelet<'_>) {
+pub async fn await_no_pods(kubelet: &Kubelet<'_>) {
     for component in ["controller", "gateway"] {
         kubelet.pods(component, 0, |_| true).await;
     }
@@ -165,7 +165,7 @@ async fn uninstall_as_documented(kubelet: &Kubelet<'_>, gateway: &Running) {
 }
 
 /// A shell that has fencegate, kubectl and helm, and knows only the lab's cluster.
-fn shell(lab: &Lab, script: &str) -> Command {
+pub fn shell(lab: &Lab, script: &str) -> Command {
     let [kubectl, helm] = lab::tools(["kubectl", "helm"]).unwrap();
     let programs = [Path::new(env!("CARGO_BIN_EXE_fencegate")), &kubectl, &helm];
     let folders = programs.map(|it| it.parent().unwrap());

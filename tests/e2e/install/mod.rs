@@ -2,6 +2,7 @@
 
 mod chart;
 mod cluster;
+mod first_day;
 mod host;
 mod kubelet;
 mod podman;

@@ -49,6 +49,8 @@ pub struct Setup<'a> {
     pub is_probed: bool,
     /// In place of the simulated kubelets.
     pub real: Option<real::Kubelets>,
+    /// Leaves it to the test to install the chart.
+    pub bare: bool,
     /// Adjusts the gateway's configuration.
     pub configure: fn(&mut Value),
     /// Replaces top-level keys of it.
@@ -63,6 +65,7 @@ impl Default for Setup<'_> {
             renew_interval: Duration::from_secs(1),
             is_probed: false,
             real: None,
+            bare: false,
             configure: |_| {},
             overrides: json!({}),
         }
@@ -118,7 +121,8 @@ impl Lab {
     pub async fn start(setup: Setup<'_>) -> Option<Self> {
         let room = ROOM.acquire().await.unwrap();
         let plane = ControlPlane::start().await?;
-        let (token, kube) = (plane.install().await, plane.admin().await);
+        let token = if setup.bare { String::new() } else { plane.install().await };
+        let kube = plane.admin().await;
         let [nodes, pods, attachments, fences] =
             [api::NODES, api::PODS, api::ATTACHMENTS, api::FENCES]
                 .map(|path| Mirror::new(&kube, path));
