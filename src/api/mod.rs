@@ -152,6 +152,7 @@ impl FencingService for Api {
                 reason: reason(asked.reason)?,
                 timeout: timeout(asked.timeout)?,
                 alive_ago: requests::alive_ago(asked.alive_ago)?,
+                crash_dump: asked.crash_dump.map(requests::crash_dump).transpose()?,
                 ..for_target(&gateway, &caller, &asked.target, asked.expected_identity, Fencing)
                     .await?
             };

@@ -12,7 +12,7 @@ use crate::config::parse_address;
 use crate::engine::Gateway;
 use crate::inventory::{Coverage, Labels, MAX_PROVIDER_ID_BYTES, Selector};
 use crate::rules::isolation::Terms;
-use crate::rules::{MAX_MAINTENANCE, MAX_TIMEOUT, Request};
+use crate::rules::{DumpPlan, MAX_DUMP_WAIT, MAX_MAINTENANCE, MAX_TIMEOUT, Request};
 use crate::telemetry;
 use crate::views::{Outcome, failure};
 
@@ -87,6 +87,16 @@ pub fn terms(addresses: &[String], need: Option<v1::Coverage>) -> Outcome<Terms>
         csi_drivers: it.csi_drivers.into_iter().collect(),
     });
     Ok(Terms { expected_addresses: addresses.iter().map(parse).collect::<Outcome<_>>()?, need })
+}
+
+pub fn crash_dump(asked: v1::CrashDump) -> Outcome<DumpPlan> {
+    let wait = asked.wait.and_then(duration).filter(|it| !it.is_zero() && *it <= MAX_DUMP_WAIT);
+    let wait = wait.ok_or_else(|| {
+        let cause = "the wait for a crash dump must be above zero and at most 30 minutes";
+        invalid(cause, "give the time that a dump takes, or leave `crash_dump` out")
+    })?;
+    let addresses = terms(&asked.expected_addresses, None)?.expected_addresses;
+    Ok(DumpPlan { nmi: asked.nmi, wait, addresses })
 }
 
 pub fn hold_id(id: String) -> Outcome<String> {
@@ -180,6 +190,15 @@ mod tests {
                 .iter()
                 .all(Result::is_err)
         );
+    }
+
+    #[test]
+    fn a_crash_dump_needs_a_wait_of_at_most_half_an_hour() {
+        let of = |seconds: Option<i64>| {
+            let wait = seconds.map(|seconds| prost_types::Duration { seconds, nanos: 0 });
+            crash_dump(v1::CrashDump { wait, ..<_>::default() }).is_ok()
+        };
+        assert!(of(Some(1800)) && ![None, Some(0), Some(-1), Some(1801)].into_iter().any(of));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The keys `listen` and `metrics`.
+//! The keys `listen`, `metrics` and `kdump`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net;

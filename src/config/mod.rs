@@ -73,6 +73,7 @@ const KEYS: &[&str] = &[
     "targets",
     "providers",
     "storage",
+    "kdump",
 ];
 
 /// A checked configuration, with its files read and its drivers opened.
@@ -81,6 +82,8 @@ pub struct Config {
     pub listen: Vec<Listen>,
     /// Where to serve Prometheus metrics.
     pub metrics: Option<SocketAddr>,
+    /// Where to listen for kdump's messages, over UDP.
+    pub kdump: Option<SocketAddr>,
     pub state: Location,
     /// Present whenever a listener is TCP.
     pub tls: Option<ServerTls>,
@@ -188,6 +191,7 @@ impl Config {
         let tls = root.read("tls", |field| tls::server(field, files))?;
         let (listeners, state) = listen_and_state(&root, files, tls.is_some(), warnings)?;
         let metrics = root.read("metrics", listen::socket_address)?;
+        let kdump = root.read("kdump", listen::socket_address)?;
 
         let logins = [&root].into_iter().chain(&parts).filter_map(|it| it.filled("credentials"));
         let credentials = credentials::read(&Vec::from_iter(logins), files)?;
@@ -226,7 +230,17 @@ impl Config {
         include::warn_of_unused(files, warnings);
         let warnings = Vec::new();
         let source = Source { census: included.census()?, ..Source::default() };
-        Ok(Self { listen: listeners, metrics, state, tls, clients, inventory, warnings, source })
+        Ok(Self {
+            listen: listeners,
+            metrics,
+            kdump,
+            state,
+            tls,
+            clients,
+            inventory,
+            warnings,
+            source,
+        })
     }
 }
 

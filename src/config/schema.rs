@@ -23,6 +23,7 @@ pub fn schema() -> Value {
         [
             ("listen", about("unix:PATH or IP:PORT", one_or_more(text()))),
             ("metrics", about("IP:PORT for metrics, health and readiness", text())),
+            ("kdump", about("IP:PORT for the UDP messages of a crash dump", text())),
             ("state", about("Where holds, budgets and history are kept", state())),
             ("tls", about("The gateway's PEM files", needs(&tls, section(&tls, [])))),
             (

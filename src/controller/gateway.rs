@@ -1,5 +1,6 @@
 //! Calls to the gateway, and its answers in the terms of the rules.
 
+mod causes;
 mod isolation;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use fencegate_proto::v1::{self as api, ErrorReason, Failure, Power};
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout, timeout_at};
 
+pub use self::causes::Dump;
 pub use self::isolation::Terms;
 use super::cluster::{Fenceable, clip};
 use super::crd::{self, Coverage, Evidence};
@@ -22,6 +24,8 @@ const CALL_TIME: Duration = Duration::from_secs(20);
 /// slow BMC takes up to a minute for each reading, and a cloud minutes for a power-on. The
 /// connection's pings find a gateway that has died meanwhile.
 const LONG_CALL_TIME: Duration = Duration::from_secs(5 * 60);
+/// For what can be asked again later.
+const BRIEF_CALL_TIME: Duration = Duration::from_secs(3);
 
 pub struct Gateway(Arc<dyn Transport>);
 
@@ -86,7 +90,13 @@ impl Gateway {
             };
             let (off, is_verified) =
                 (reply.power() == Power::Off, reply.expected_identity_verified);
-            Ok(Reading { off, is_verified, state: state.into(), held })
+            Ok(Reading {
+                off,
+                is_verified,
+                state: state.into(),
+                held,
+                boot: causes::boot(reply.boot),
+            })
         })
         .await
     }
@@ -135,9 +145,12 @@ impl Gateway {
         status: &crd::Status,
         only_if_off: bool,
         alive_ago: Option<Duration>,
+        dump: Option<Dump>,
     ) -> Result<Evidence, Refusal> {
         without!(ProofBeforeEviction => return Ok(Evidence::default()));
+        let wait = dump.as_ref().map_or(Duration::ZERO, |dump| dump.wait);
         let request = api::FenceRequest {
+            crash_dump: dump.map(|dump| dump.request),
             target: status.target.clone(),
             expected_identity: status.identity(),
             hold_id: incident.hold_id(),
@@ -147,8 +160,23 @@ impl Gateway {
             ..Default::default()
         };
         let call = |mut client: Box<dyn Rpcs>| async move { client.fence(request).await };
-        let reply = self.call(time_for_proof(), &incident.hold_id(), call).await?;
-        evidence(reply.confirmation, &incident.hold_id())
+        let reply = self.call(time_for_proof() + wait, &incident.hold_id(), call).await?;
+        let mut evidence = evidence(reply.confirmation, &incident.hold_id())?;
+        if !wait.is_zero() {
+            causes::note_if_ignored(&mut evidence);
+        }
+        Ok(evidence)
+    }
+
+    /// What the gateway has read of the device's log after this incident's fence, if it has yet.
+    pub async fn event_log(
+        &self,
+        incident: &Incident,
+        status: &crd::Status,
+    ) -> Option<crd::EventLog> {
+        let (request, hold) = (causes::latest_events(&status.target), incident.hold_id());
+        let call = |mut client: Box<dyn Rpcs>| async move { client.events(request).await };
+        causes::event_log(&self.call(BRIEF_CALL_TIME, &hold, call).await.ok()?.events, &hold)
     }
 
     /// `alive_ago` moves a hold's "off since", as a breach does, and a breach excuses a heartbeat.
@@ -306,6 +334,8 @@ fn evidence(confirmation: Option<api::Confirmation>, hold: &str) -> Result<Evide
         found_on: proof.found_on,
         off_since_time: time(proof.off_since_time),
         confirm_time: time(proof.confirm_time),
+        crash_dump: clip(&proof.crash_dump, 600),
+        has_event_log: proof.has_event_log,
     })
 }
 
@@ -466,7 +496,7 @@ mod tests {
         assert!(gateway.read(node.targets(), &node, "").await.1.is_ok());
 
         let status = crd::Status::default();
-        assert!(gateway.fence(&incident, &status, false, None).await.is_ok());
+        assert!(gateway.fence(&incident, &status, false, None, None).await.is_ok());
         assert!(gateway.confirm_off(&incident, &status, None).await.is_ok());
         assert!(gateway.power_on(&incident, &status).await.is_ok());
     }

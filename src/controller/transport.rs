@@ -40,6 +40,10 @@ pub trait Rpcs: Send {
     async fn holds(&mut self, request: api::ListHoldsRequest) -> Reply<api::ListHoldsResponse>;
     async fn release(&mut self, request: api::ReleaseRequest) -> Reply<api::ReleaseResponse>;
     async fn power_on(&mut self, request: api::PowerOnRequest) -> Reply<api::PowerOnResponse>;
+    /// Nothing but a report depends on it, so a stand-in may do without.
+    async fn events(&mut self, _: api::ListEventsRequest) -> Reply<api::ListEventsResponse> {
+        Ok(api::ListEventsResponse::default())
+    }
 }
 
 /// One connection for all calls, which is replaced when the certificates change.
@@ -116,5 +120,9 @@ impl Rpcs for Client {
 
     async fn power_on(&mut self, request: api::PowerOnRequest) -> Reply<api::PowerOnResponse> {
         Client::power_on(self, request).await.map(Response::into_inner)
+    }
+
+    async fn events(&mut self, request: api::ListEventsRequest) -> Reply<api::ListEventsResponse> {
+        Client::list_events(self, request).await.map(Response::into_inner)
     }
 }

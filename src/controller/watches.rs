@@ -107,6 +107,10 @@ impl Cached for NodeObject {
             (it.uid.clone(), it.boot_id.clone(), it.taint, it.barred, it.ready, it.deleting)
         };
         let after = nodes.get(name);
+        if let Some(node) = after {
+            let now = (term.controller.wall_clock)();
+            term.controller.cluster.reboots().check_announcement(before.as_ref(), node, now);
+        }
         let is_relabelled = before.as_ref().map(|it| &it.labels) != after.map(|it| &it.labels);
         if is_relabelled || before.as_ref().map(relevant) != after.map(relevant) {
             term.wake(name);

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use fencegate_drivers::{Barrier, Call, Command, Error, Permission, Reading, Switch, Urgency};
+use fencegate_drivers::{
+    Barrier, Call, Command, Error, Gate, LogEntry, Permission, Reading, Switch, Urgency,
+};
 
 use crate::inventory::Device;
 use crate::rules::Pace;
@@ -27,6 +29,19 @@ pub async fn check(device: &Device, call: &Call) -> Result<Permission, Error> {
 pub async fn switch(device: &Device, command: Command<'_>, call: &Call) -> Result<(), Error> {
     let action = if command.to == Switch::Off { "off" } else { "on" };
     metered(names(device), action, call, device.driver.switch(command, call)).await.map(drop)
+}
+
+pub async fn interrupt(
+    device: &Device,
+    place: &str,
+    gate: &dyn Gate,
+    call: &Call,
+) -> Result<(), Error> {
+    metered(names(device), "nmi", call, device.driver.interrupt(place, gate, call)).await.map(drop)
+}
+
+pub async fn event_log(device: &Device, call: &Call) -> Result<Vec<LogEntry>, Error> {
+    Ok(metered(names(device), "log", call, device.driver.event_log(call)).await?.0)
 }
 
 pub async fn to_barrier<T>(

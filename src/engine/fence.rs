@@ -6,8 +6,10 @@ use fencegate_drivers::Urgency;
 use fencegate_proto::v1::{Confirmation, ErrorReason, EventKind, FenceResponse};
 use tokio::time::timeout_at;
 
-use super::{Engine, Goal, Operation, Task, pursue};
-use crate::rules::{HoldState, HoldStatus, PendingFence, Refusal, Request, RowId, Standard};
+use super::{Engine, Goal, Operation, Task, crash_dump, event_log, pursue};
+use crate::rules::{
+    DumpWait, HoldState, HoldStatus, PendingFence, Refusal, Request, RowId, Standard,
+};
 use crate::views::{self, METERS, Note, Outcome, failure, span_of};
 
 type FenceTask = Task<Outcome<Confirmation>>;
@@ -57,13 +59,17 @@ async fn start_or_join(
         }
 
         operation.stop();
-        let Ok(outcome) = timeout_at(operation.deadline(), fence.result()).await else {
+        let dump_wait = operation.evidence.request.dump_wait();
+        let Ok(outcome) = timeout_at(operation.deadline() + dump_wait, fence.result()).await else {
             let id = operation.evidence.request.hold_id();
             let message = format!("the fence of hold {id} is still under way");
             let remedy = "repeat the call to go on waiting";
             return Err(operation.explain(failure(ErrorReason::NotOff, message, remedy)));
         };
-        request = operation.remaining_request();
+        request = match dump_wait.is_zero() {
+            true => operation.remaining_request(),
+            false => operation.renewed_request(),
+        };
         match outcome? {
             // That fence's readings may predate this call, and answer to another's expectation.
             Ok(_) => return Box::pin(confirm_off(engine, request)).await,
@@ -101,10 +107,11 @@ fn enter(
             return Ok((fence, None));
         }
         let pending = PendingFence {
-            deadline: state.now.wall_after(left),
+            deadline: state.now.wall_after(left + request.dump_wait()),
             timeout: request.timeout(),
             expected: request.expected.clone(),
             override_budget: request.override_budget,
+            crash_dump: request.crash_dump.clone(),
         };
         let of = state.machines.get(request.target.id);
         let row = state.holds.begin_fence(of, request, standing, pending, state.now)?;
@@ -125,14 +132,19 @@ async fn run(mut operation: Operation, row: RowId) -> Outcome<Confirmation> {
     let tasks = engine.locked(|locked| locked.hold_tasks.get(&row).cloned());
     let dropped = tasks.ok_or_else(|| released.clone())?.dropped;
     operation.evidence.hold = Some(row);
+    let is_repeat = engine.state(|it| it.holds.get(row).is_some_and(|it| it.state.is_watched()));
     let span = span_of("fence", &operation.evidence.request);
     let work = span.around(Box::pin(async {
         engine.journal.flush().await?;
+        crash_dump::allow(&mut operation, row).await?;
         pursue(&mut operation, Goal::SwitchOff).await
     }));
     let outcome = dropped.run_until_cancelled(work).await.unwrap_or_else(|| Err(released.into()));
     operation.stop();
     span.conclude(&outcome);
+    if outcome.is_ok() && !is_repeat {
+        event_log::read_later(&operation, row);
+    }
     METERS.fence_ended(&operation.target, arrived.elapsed(), &outcome);
     engine.locked(|locked| {
         locked.hold_tasks.entry(row).and_modify(|tasks| tasks.fence = None);
@@ -153,6 +165,7 @@ pub fn resume_all(engine: &Arc<Engine>) {
                 expected: pending.expected.clone(),
                 timeout: Some(left),
                 override_budget: pending.override_budget,
+                crash_dump: pending.crash_dump.clone().filter(|_| DumpWait::is_open(state, row)),
                 ..Request::under(hold, route.entry)
             }))
         });

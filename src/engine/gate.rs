@@ -37,8 +37,14 @@ pub async fn send(
     let began = engine.clock.now().wall;
     let gate = CommandGate { engine, command, call, attempts, began, books: Mutex::default() };
     let Command { request, purpose, source, .. } = &gate.command;
-    let sending = fencegate_drivers::Command::new(purpose.switch(), &place, &gate);
-    let reply = calls::switch(request.target.device(*source), sending, &gate.call).await;
+    let device = request.target.device(*source);
+    let reply = match purpose.switch() {
+        Some(to) => {
+            let sending = fencegate_drivers::Command::new(to, &place, &gate);
+            calls::switch(device, sending, &gate.call).await
+        }
+        None => calls::interrupt(device, &place, &gate, &gate.call).await,
+    };
     let mut books = gate.books.lock();
     books.reply = Some(reply.clone());
     books.refusal.clone().map_or(Ok(Sent { reply, went_out: books.went_out }), Err)
@@ -124,8 +130,9 @@ impl Drop for CommandGate {
         let cut_short = || Err(Error::new(ErrorKind::TimedOut, "the call ended before the reply"));
         let error = books.reply.take().unwrap_or_else(cut_short).err();
         let action = match command.purpose.switch() {
-            Switch::Off => Action::SwitchOff,
-            Switch::On => Action::SwitchOn,
+            Some(Switch::Off) => Action::SwitchOff,
+            Some(Switch::On) => Action::SwitchOn,
+            None => Action::Nmi,
         };
         let address = command.request.target.address(command.source);
         self.attempts.record(address, action, self.began, error.as_ref(), effect);

@@ -11,8 +11,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    Clock, Engine, Goal, Locked, Operation, Store, StoreError, Supervisors, Tasks, barriers, check,
-    fence, isolate, on, probe, providers, pursue, reload, status, watch,
+    Clock, Engine, Goal, Kdump, Locked, Operation, Store, StoreError, Supervisors, Tasks, barriers,
+    check, fence, isolate, on, probe, providers, pursue, reload, status, watch,
 };
 use crate::inventory::{Inventory, Selector};
 use crate::rules::isolation::Terms;
@@ -68,6 +68,11 @@ impl Gateway {
             }
         });
         Ok(Arc::new(Self { engine, writer, resumed }))
+    }
+
+    /// Lets fences hear kdump's messages.
+    pub fn listen_to(&self, kdump: &Kdump) {
+        self.engine.kdump.get_or_init(|| kdump.clone());
     }
 
     /// Fails if a gateway could not start from these records.

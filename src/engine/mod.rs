@@ -8,19 +8,23 @@
 //! - `monitor` is the only reader of a device, and `gate` the only way out for a command.
 //! - `operation` is one call's work; `fence`, `off`, `on`, `status`, `check` and `watch` use it.
 //! - `isolate` cuts a machine off instead, and `barriers` keeps it so.
+//! - `crash_dump` comes before a fence's off, and `event_log` after its proof.
 //! - `journal` makes the state and the history durable.
 
 mod barriers;
 mod calls;
 mod check;
+mod crash_dump;
 mod delivery;
 mod demand;
+mod event_log;
 mod fallback;
 mod fence;
 mod gate;
 mod gateway;
 mod isolate;
 mod journal;
+mod kdump;
 mod monitor;
 mod off;
 mod offers;
@@ -43,6 +47,7 @@ use demand::{Demand, Demands, Key, News, Subscriber};
 use fallback::FeedFallback;
 pub use gateway::Gateway;
 use journal::Journal;
+pub use kdump::Kdump;
 use monitor::Subscription;
 use off::switch_off;
 use offers::{Offer, Offers};

@@ -228,10 +228,10 @@ async fn try_confirm(operation: &mut Operation, by: CallerKind) -> Outcome<Optio
 }
 
 /// While it lives, the machine cannot be powered on and its budget charge cannot end.
-struct RunningOff(Arc<Engine>, Arc<Entry>);
+pub struct RunningOff(Arc<Engine>, Arc<Entry>);
 
 impl RunningOff {
-    fn new(Operation { engine, target, .. }: &Operation) -> Self {
+    pub fn new(Operation { engine, target, .. }: &Operation) -> Self {
         engine.state(|state| state.activities.get_mut(target.id).offs_running += 1);
         Self(Arc::clone(engine), Arc::clone(target))
     }

@@ -92,6 +92,11 @@ impl Operation {
         Request { timeout, alive_ago, ..request }
     }
 
+    /// The same with its whole timeout, after a wait that must not count against that.
+    pub fn renewed_request(&self) -> Request {
+        Request { timeout: self.evidence.request.timeout, ..self.remaining_request() }
+    }
+
     /// Puts what the devices say into the history from now on.
     pub fn narrate(&mut self) {
         self.progress_events_left = MAX_PROGRESS_EVENTS;

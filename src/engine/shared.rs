@@ -2,7 +2,7 @@
 //! waits, logs or wakes a task: those effects follow once it is dropped.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use fencegate_drivers::{Error, Findings, Permission};
 use fencegate_proto::v1;
@@ -12,7 +12,7 @@ use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Demands, Journal, Key, Lease, SingleFlight, StoreError, Task, Tasks};
+use super::{Demands, Journal, Kdump, Key, Lease, SingleFlight, StoreError, Task, Tasks};
 use crate::rules::{Changes, Heading, Now, Records, Request, RowId, State, TargetId, table};
 use crate::views::history::{self, History};
 use crate::views::{Note, Outcome};
@@ -23,6 +23,8 @@ const MAX_ROUTINE_LOOKUPS: usize = 32;
 const MAX_PROBES: usize = 256;
 /// Routine readings that stay open past `deviceTimeout`. They leave probes room for the rest.
 const MAX_LINGERING: usize = MAX_PROBES / 2;
+/// Event logs that are read at once. A storm of fences must not be followed by one of these.
+const MAX_EVENT_LOGS: usize = 16;
 
 /// The time of day.
 #[derive(Clone)]
@@ -112,6 +114,9 @@ pub struct Engine {
     /// By target, and by the barrier's place in its list.
     pub barrier_checks: SingleFlight<(TargetId, usize), Result<Findings, Error>>,
     pub lookups: Semaphore,
+    pub event_logs: Semaphore,
+    /// Set if the process listens for kdump's messages.
+    pub kdump: OnceLock<Kdump>,
     pub probes: Semaphore,
     pub lingering: Semaphore,
     /// Each ends a power-on whose caller has left, when it is replaced.
@@ -136,6 +141,8 @@ impl Engine {
             demands: Demands::default(),
             permissions: SingleFlight::default(),
             lookups: Semaphore::new(MAX_ROUTINE_LOOKUPS),
+            event_logs: Semaphore::new(MAX_EVENT_LOGS),
+            kdump: OnceLock::new(),
             probes: Semaphore::new(MAX_PROBES),
             lingering: Semaphore::new(MAX_LINGERING),
             unattended_ons: Mutex::default(),

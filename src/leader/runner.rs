@@ -7,12 +7,14 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::leadership::{LeaderStatus, Leadership};
-use crate::engine::{Clock, Gateway, Store, StoreError};
+use crate::engine::{Clock, Gateway, Kdump, Store, StoreError};
 use crate::inventory::Inventory;
 use crate::rules::Records;
 
 pub struct TermRunner {
     pub leadership: Leadership,
+    /// Set if the process listens for kdump's messages.
+    pub kdump: Option<Kdump>,
     /// What the next term starts from. A term begins under this lock.
     inventory: Mutex<Inventory>,
     health: HealthReporter,
@@ -23,6 +25,7 @@ impl TermRunner {
     pub fn new(inventory: Inventory, health: HealthReporter, draining: CancellationToken) -> Self {
         Self {
             leadership: Leadership::default(),
+            kdump: None,
             inventory: Mutex::new(inventory),
             health,
             draining,
@@ -39,6 +42,7 @@ impl TermRunner {
             let inventory = self.inventory.lock();
             let clock = Clock::new(jiff::Timestamp::now);
             let gateway = Gateway::start(inventory.clone(), store, records, clock)?;
+            self.kdump.iter().for_each(|kdump| gateway.listen_to(kdump));
             self.leadership.set(LeaderStatus::Leader(gateway));
         }
         self.report_health().await;

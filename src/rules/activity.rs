@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fencegate_drivers::Power;
 
-use super::{Now, Observation, Pace, Subject, TargetId};
+use super::{BootRecord, Now, Observation, Pace, Subject, TargetId};
 use crate::inventory::{Source, Target};
 
 /// Off readings that are further apart than this may have had a running machine between them.
@@ -44,6 +44,7 @@ struct Contact {
     last_read: Option<Now>,
     /// Since when it has said off without a break.
     off_since: Option<Instant>,
+    boot: Option<BootRecord>,
 }
 
 impl Activity {
@@ -59,18 +60,23 @@ impl Activity {
         self.contact(source)?.off_since
     }
 
+    pub(super) fn boot(&self, source: Source) -> Option<BootRecord> {
+        self.contact(source)?.boot
+    }
+
     /// Returns what the attempt before this one found.
     pub(super) fn record(&mut self, target: &Target, seen: &Observation) -> Option<Power> {
         let source = seen.source;
-        let (pace, power, last_read, off_since) = Default::default();
-        let blank = Contact { source, pace, power, last_read, off_since };
+        let (pace, power, last_read, off_since, boot) = Default::default();
+        let blank = Contact { source, pace, power, last_read, off_since, boot };
         let before = self.contact(source).copied().unwrap_or(blank);
         let power = seen.power().filter(|power| *power != Power::Unknown || seen.is_absent());
         let last_read = power.map(|_| seen.ended).or(before.last_read);
         let is_close = |last: Now| seen.began.instant <= last.instant + MAX_UNWATCHED;
         let unbroken = before.off_since.filter(|_| before.last_read.is_some_and(is_close));
         let off_since = (power == Some(Power::Off)).then(|| unbroken.unwrap_or(seen.ended.instant));
-        let mut contact = Contact { power, last_read, off_since, ..before };
+        let boot = BootRecord::after(before.boot, seen);
+        let mut contact = Contact { power, last_read, off_since, boot, ..before };
         contact.pace.record(seen, target.device_timeout(source));
         self.contacts.retain(|contact| contact.source != source);
         self.contacts.reserve_exact(1);

@@ -7,8 +7,8 @@ use fencegate_drivers::{Identity, Power};
 use jiff::Timestamp;
 
 use super::{
-    Attested, Change, Evidence, HoldState, NotOff, Observation, Proof, Refusal, RowId, Standard,
-    State, judge,
+    Attested, Change, CrashDump, Evidence, HoldState, NotOff, Observation, Proof, Refusal, RowId,
+    Standard, State, judge,
 };
 use crate::inventory::Source;
 
@@ -32,6 +32,7 @@ pub struct Confirmed {
     pub hold_id: Option<String>,
     /// The call's hold was not confirmed before.
     pub is_new: bool,
+    pub crash_dump: Option<CrashDump>,
     last_alive: Option<Instant>,
 }
 
@@ -128,7 +129,8 @@ fn enter(state: &mut State, evidence: &Evidence, proof: Proof, caller: CallerKin
     let held_since = hold.and_then(|hold| hold.state.off_since()).filter(|it| Some(*it) > alive);
     let (hold_id, last_alive) = (hold.map(|it| it.id.clone()), state.activities.last_alive(of));
     let off_since = held_since.unwrap_or(off_since);
-    Confirmed { proof, readings, off_since, found_on, hold_id, is_new, last_alive }
+    let crash_dump = hold.and_then(|hold| hold.crash_dump.clone());
+    Confirmed { proof, readings, off_since, found_on, hold_id, is_new, crash_dump, last_alive }
 }
 
 /// Takes an admin's word, unless anything speaks against it. It counts once it is stored.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fencegate_drivers::Switch;
 use jiff::Timestamp;
 
-use super::{Entry, GATEWAY, Observation, Request, RowId};
+use super::{CrashDump, Entry, GATEWAY, Observation, Request, RowId};
 use crate::inventory::Labels;
 
 #[derive(Default)]
@@ -62,6 +62,12 @@ pub enum Change {
         address: String,
         overrides_budget: bool,
     },
+    SendingNmi {
+        address: String,
+        overrides_budget: bool,
+    },
+    DumpHeard,
+    DumpEnded(CrashDump),
     Breach(Cause),
     Attested,
     AttestationVoid(Cause),

@@ -116,6 +116,12 @@ impl Evidence {
         self.devices.latest().chain(self.feeds.latest())
     }
 
+    /// The first device that has an event log, and has shown that it leads to the machine.
+    pub fn device_with_log(&self) -> Option<Source> {
+        let reaching = self.devices.latest().filter(|last| last.reaching().is_some());
+        reaching.map(|last| last.source).find(|it| self.request.target.profile(*it).has_event_log)
+    }
+
     /// When the caller last knew the machine to be running.
     pub(super) fn alive(&self) -> Option<Now> {
         self.arrived.before(self.request.alive_ago?)

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use super::isolation::Isolation;
 use super::{
-    Activity, Attestation, Attested, BarrierStatus, Cause, Change, Effects, FirstSeenMachines,
-    GATEWAY, Heading, Machine, Now, Record, Refusal, Request, Row, RowId, State, Subject, Table,
-    VoidTest,
+    Activity, Attestation, Attested, BarrierStatus, Cause, Change, CrashDump, DumpPlan, Effects,
+    FirstSeenMachines, GATEWAY, Heading, Machine, Now, Record, Refusal, Request, Row, RowId, State,
+    Subject, Table, VoidTest,
 };
 use crate::inventory::Labels;
 
@@ -60,6 +60,8 @@ pub struct Hold {
     pub is_in_doubt: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crash_dump: Option<CrashDump>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -82,6 +84,8 @@ pub struct PendingFence {
     pub timeout: Duration,
     pub expected: Identity,
     pub override_budget: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crash_dump: Option<DumpPlan>,
 }
 
 pub struct Watch {
@@ -127,6 +131,7 @@ impl Hold {
         matches!(self.state, HoldState::Pending(_))
             && self.offs_sent == 0
             && self.isolation.is_none()
+            && !self.crash_dump.as_ref().is_some_and(CrashDump::has_acted)
     }
 
     /// Whether the machine is kept from running, or from doing harm, so that workloads may have moved.

@@ -279,6 +279,7 @@ pub fn withdraw(state: &mut State, row: RowId) {
     if hold.isolation.is_some()
         && matches!(hold.state, HoldState::Unconfirmed)
         && hold.offs_sent == 0
+        && !hold.crash_dump.as_ref().is_some_and(|dump| dump.has_acted())
     {
         state.holds.0.remove(row);
         state.effects.dropped.push(row);

@@ -13,8 +13,10 @@
 
 mod activity;
 mod attestations;
+mod boots;
 mod budgets;
 mod confirm;
+mod crash_dump;
 mod disputes;
 mod effects;
 mod evidence;
@@ -47,8 +49,11 @@ mod windows;
 
 use activity::{Activities, Activity};
 pub use attestations::{Attestation, Attestations, Attested, VoidTest};
+use boots::BootRecord;
+pub use boots::BootStatus;
 use budgets::Budgets;
 pub use confirm::{CallerKind, Confirmed, attest, confirm};
+pub use crash_dump::{CrashDump, DumpEnd, DumpPlan, DumpWait, Hearing, MAX_DUMP_WAIT};
 use disputes::Disputes;
 pub use effects::{Cause, Change, Effects, Heading};
 pub use evidence::Evidence;

@@ -12,8 +12,6 @@ const FENCING_LIMIT: Duration = Duration::from_secs(30);
 const ROUTINE_LIMIT: Duration = Duration::from_secs(20);
 /// For a device that has never answered. Most such are dead, and each probe holds a descriptor.
 const FIRST_CONTACT_LIMIT: Duration = Duration::from_secs(17);
-/// Past this, a request that nobody needs takes noticeable time from one that is needed.
-const SLOW: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
 pub struct Pace {
@@ -36,6 +34,8 @@ enum Standing {
 impl Pace {
     /// The longest that one reading or command may take, with all of its requests.
     pub const MAX_CALL: Duration = Duration::from_secs(60);
+    /// Past this, a request that nobody needs takes noticeable time from one that is needed.
+    pub const SLOW: Duration = Duration::from_millis(500);
 
     pub(super) fn record(&mut self, observation: &Observation, device_timeout: Duration) {
         self.standing = match observation.error_kind() {
@@ -59,7 +59,7 @@ impl Pace {
     }
 
     pub fn is_slow(self) -> bool {
-        self.usual() > SLOW
+        self.usual() > Self::SLOW
     }
 
     pub fn is_dead(self) -> bool {

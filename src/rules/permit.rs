@@ -18,11 +18,23 @@ pub enum Purpose {
     /// The answer to a breach, which no budget, maintenance or broken store may stop.
     Breach,
     On,
+    /// An NMI before a fence's off. It stops the machine's work too, so the same rules apply.
+    Nmi,
 }
 
 impl Purpose {
-    pub fn switch(self) -> Switch {
-        if self == Self::On { Switch::On } else { Switch::Off }
+    /// `None` if it leaves the power as it is.
+    pub fn switch(self) -> Option<Switch> {
+        match self {
+            Self::Off | Self::Breach => Some(Switch::Off),
+            Self::On => Some(Switch::On),
+            Self::Nmi => None,
+        }
+    }
+
+    /// Whether a caller asks to stop the machine.
+    fn is_asked_stop(self) -> bool {
+        matches!(self, Self::Off | Self::Nmi)
     }
 }
 
@@ -72,14 +84,14 @@ pub struct Permit {
 pub fn permit(state: &State, command: &Command) -> Result<Permit, Refusal> {
     let Command { request, purpose, .. } = command;
     let own = state.machines.get(request.target.id);
-    if *purpose == Purpose::Off && own.is_outdated() {
+    if purpose.is_asked_stop() && own.is_outdated() {
         return Err(Refusal::Reconfigured);
     }
     state.check_hold(own, request.hold_id(), command.hold)?;
 
     let check = |of: &Subject| match purpose {
         Purpose::On => check_may_power_on(state, of.entry.id, command.arrived),
-        Purpose::Off => state.check_no_maintenance(of.entry.id),
+        Purpose::Off | Purpose::Nmi => state.check_no_maintenance(of.entry.id),
         Purpose::Breach => Ok(()),
     };
     let neighbours = own.neighbours(command.source);
@@ -99,10 +111,10 @@ pub fn permit(state: &State, command: &Command) -> Result<Permit, Refusal> {
     let affected = || [own].into_iter().chain(neighbours.iter().copied());
     let charged: Vec<_> = affected().filter(|of| is_charged(*of)).collect();
     let overrides_budget = match state.budgets.check(&charged) {
-        Err(refusal) if *purpose == Purpose::Off && !request.override_budget => {
+        Err(refusal) if purpose.is_asked_stop() && !request.override_budget => {
             return Err(refusal);
         }
-        checked => checked.is_err() && *purpose == Purpose::Off,
+        checked => checked.is_err() && purpose.is_asked_stop(),
     };
     let affected = affected().map(|of| (Arc::clone(of.entry), is_charged(of))).collect();
     Ok(Permit { affected, overrides_budget })
@@ -160,8 +172,11 @@ impl Copies {
                 rows.push(state.budgets.charge(state.machines.get(entry.id), state.now));
             }
             let (target, labels) = (entry.name.clone(), entry.labels.clone());
-            let (to, address) = (purpose.switch(), request.target.address(command.source).into());
-            let sending = Change::Sending { to, address, overrides_budget };
+            let address = request.target.address(command.source).into();
+            let sending = match purpose.switch() {
+                Some(to) => Change::Sending { to, address, overrides_budget },
+                None => Change::SendingNmi { address, overrides_budget },
+            };
             state.effects.record(Heading { target, labels, ..request.into() }, sending);
             if !self.affected.iter().any(|known| known.id == entry.id) {
                 state.activities.get_mut(entry.id).commands_in_flight += 1;
@@ -170,7 +185,10 @@ impl Copies {
         }
         if let Some(row) = command.hold {
             state.holds.0.update(row, |hold, _| {
-                hold.offs_sent = hold.offs_sent.saturating_add(1);
+                match purpose {
+                    Purpose::Nmi => hold.crash_dump.get_or_insert_default().nmi_sent = true,
+                    _ => hold.offs_sent = hold.offs_sent.saturating_add(1),
+                }
                 hold.remember(&request.expected, &command.first_seen, command.found_on);
             });
         }
@@ -188,7 +206,12 @@ impl Copies {
             _ => rows.into_iter().for_each(|charge| state.budgets.refund(charge)),
         }
         if let Some(row) = command.hold {
-            state.holds.0.update(row, |hold, _| hold.offs_sent = hold.offs_sent.saturating_sub(1));
+            state.holds.0.update(row, |hold, _| match command.purpose {
+                Purpose::Nmi => {
+                    hold.crash_dump.get_or_insert_default().nmi_sent = !self.rows.is_empty();
+                }
+                _ => hold.offs_sent = hold.offs_sent.saturating_sub(1),
+            });
         }
     }
 

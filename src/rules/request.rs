@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fencegate_drivers::Identity;
 
-use super::{Entry, Hold};
+use super::{DumpPlan, Entry, Hold};
 
 /// The longest that any call or fence may be asked to keep trying.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -28,6 +28,7 @@ pub struct Request {
     pub outlasts_caller: bool,
     /// How long ago the caller last knew the machine to be running.
     pub alive_ago: Option<Duration>,
+    pub crash_dump: Option<DumpPlan>,
 }
 
 impl Request {
@@ -43,6 +44,7 @@ impl Request {
             override_budget: false,
             outlasts_caller: false,
             alive_ago: None,
+            crash_dump: None,
         }
     }
 
@@ -59,6 +61,11 @@ impl Request {
 
     pub fn hold_id(&self) -> &str {
         self.hold_id.as_deref().unwrap_or_default()
+    }
+
+    /// The most that a crash dump adds to the timeout.
+    pub fn dump_wait(&self) -> Duration {
+        self.crash_dump.as_ref().map_or(Duration::ZERO, |plan| plan.wait)
     }
 
     pub fn timeout(&self) -> Duration {

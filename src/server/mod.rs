@@ -3,6 +3,7 @@
 mod connection;
 mod connections;
 mod gauges;
+mod kdump;
 mod listeners;
 mod reload;
 
@@ -120,7 +121,11 @@ impl Server {
         let targets = config.inventory.targets.len();
         let (health, health_service) = tonic_health::server::health_reporter();
         let (draining, tasks): (CancellationToken, _) = Default::default();
-        let runner = Arc::new(TermRunner::new(config.inventory, health, draining.clone()));
+        let mut runner = TermRunner::new(config.inventory, health, draining.clone());
+        if let Some(at) = config.kdump {
+            runner.kdump = Some(kdump::listen(at, &draining).await?);
+        }
+        let runner = Arc::new(runner);
         let etcd = match &store {
             OpenStore::Shared(SharedStore::Etcd(etcd)) => Some(etcd.clone()),
             _ => None,

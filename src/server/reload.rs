@@ -27,18 +27,25 @@ const ETCD_RETRY_PAUSE: Duration = Duration::from_secs(2);
 pub struct RestartKeys {
     listen: Vec<Listen>,
     metrics: Option<SocketAddr>,
+    kdump: Option<SocketAddr>,
     state: Location,
 }
 
 impl RestartKeys {
     pub fn of(config: &Config) -> Self {
-        Self { listen: config.listen.clone(), metrics: config.metrics, state: config.state.clone() }
+        Self {
+            listen: config.listen.clone(),
+            metrics: config.metrics,
+            kdump: config.kdump,
+            state: config.state.clone(),
+        }
     }
 
     fn warn_of_changes(&self, config: &Config) {
         for (key, is_same) in [
             ("listen", self.listen == config.listen),
             ("metrics", self.metrics == config.metrics),
+            ("kdump", self.kdump == config.kdump),
             ("state", self.state.is_same_state(&config.state)),
         ] {
             if !is_same {

@@ -3,7 +3,7 @@
 use fencegate_drivers::Switch;
 use fencegate_proto::v1::{self, ErrorReason, EventKind};
 
-use super::messages;
+use super::{causes, messages};
 use crate::rules::{Cause, Change, Observation};
 
 /// What happened. The history adds who, when and to what.
@@ -13,6 +13,7 @@ pub struct Note {
     pub message: String,
     pub error: ErrorReason,
     pub readings: Vec<v1::Reading>,
+    pub log_entries: Vec<v1::LogEntry>,
 }
 
 impl Note {
@@ -47,6 +48,14 @@ impl From<Change> for Note {
                 let how = if overrides_budget { ", overriding a budget" } else { "" };
                 (Kind::SendingOff, format!("sending a hard off to {address}{how}"))
             }
+            Change::SendingNmi { address, overrides_budget } => {
+                let how = if overrides_budget { ", overriding a budget" } else { "" };
+                (Kind::SendingNmi, format!("sending an NMI to {address}{how}"))
+            }
+            Change::DumpHeard => {
+                (Kind::CrashDump, "kdump says that the machine is writing a crash dump".into())
+            }
+            Change::DumpEnded(dump) => (Kind::CrashDump, causes::crash_dump(&dump)),
             Change::Breach(cause) => {
                 let note = Self::new(Kind::Breach, format!("breach: {} under a hold", say(&cause)));
                 let Cause::Reading { address, observation } = cause else { return note };

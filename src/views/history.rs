@@ -51,6 +51,7 @@ impl History {
             message: printable(&note.message),
             error: note.error.into(),
             readings: note.readings,
+            log_entries: note.log_entries,
         };
         self.entries.insert(row, Entry { event: event.clone(), labels });
         self.changed.written(row);

@@ -6,12 +6,12 @@ use fencegate_drivers::{Identity, Power};
 use fencegate_proto::v1;
 use jiff::Timestamp;
 
-use super::isolation;
+use super::{causes, isolation};
 use crate::inventory::{Budget, Device, Origin, Source};
 use crate::rules::identity::{is_callers_machine, verified};
 use crate::rules::{
-    self, Attestation, BarrierStatus, Confirmed, Entry, Evidence, HoldState, HoldStatus,
-    MaintenanceStatus, Observation, Proof, Released, Standard, State, judge,
+    self, Attestation, BarrierStatus, BootStatus, Confirmed, Entry, Evidence, HoldState,
+    HoldStatus, MaintenanceStatus, Observation, Proof, Released, Standard, State, judge,
 };
 
 pub fn stamp(time: Timestamp) -> Option<prost_types::Timestamp> {
@@ -177,6 +177,8 @@ pub fn confirmation(
         found_on: it.found_on,
         held: it.hold_id.is_some(),
         hold_id: it.hold_id.clone().unwrap_or_default(),
+        crash_dump: it.crash_dump.as_ref().map(causes::crash_dump).unwrap_or_default(),
+        has_event_log: evidence.device_with_log().is_some(),
         ..v1::Confirmation::default()
     };
     let (basis, by) = match &it.proof {
@@ -242,6 +244,7 @@ pub fn status(
         },
         holds: holds(state.holds_on(target.id)),
         power_on_pending: state.is_power_on_pending(target.id),
+        boot: BootStatus::of(state, evidence).map(causes::boot),
         maintenance: state.maintenance(target.id).map(maintenance),
     }
 }

@@ -3,6 +3,7 @@
 //! It lies below the engine, because the history stores events in the form that the API serves.
 
 mod attempts;
+pub mod causes;
 mod events;
 mod failure;
 pub mod history;

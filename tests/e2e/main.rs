@@ -19,6 +19,7 @@ mod cli_standalone;
 mod clouds;
 mod compatibility;
 mod configuration;
+mod crash_dump;
 mod descriptors;
 mod durability;
 mod ec2;

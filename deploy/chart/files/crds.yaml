@@ -64,6 +64,29 @@ spec:
                 - PowerOn
                 - StayOff
                 type: string
+              crashDump:
+                description: Lets a machine write a crash dump before it is switched off.
+                properties:
+                  nmi:
+                    default: false
+                    description: >-
+                      First send a non-maskable interrupt, which crashes a kernel that is set up for
+                      it.
+                    type: boolean
+                  wait:
+                    description: >-
+                      The most by which the off is delayed. It goes sooner if kdump's messages stop,
+                      or never come.
+                    maxLength: 18
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                required:
+                - wait
+                type: object
+                x-kubernetes-validations:
+                - message: wait must be from 1s to 30m
+                  rule: duration(self.wait) >= duration('1s') && duration(self.wait) <= duration('30m')
               drainTimeout:
                 default: 10m
                 description: How long to wait for volumes to detach before alerting and releasing the hold.
@@ -208,6 +231,14 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
+              rebootGrace:
+                description: >-
+                  Extra time for a node whose device shows a boot, or that a reboot tool has
+                  marked.
+                maxLength: 18
+                minLength: 2
+                pattern: ^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                type: string
               returnAfter:
                 description: How long a node that is back must be Ready before its taint goes.
                 maxLength: 18
@@ -419,6 +450,40 @@ spec:
                 items:
                   type: string
                 type: array
+              eventLog:
+                description: >-
+                  The end of the device's own log of hardware events, as it was read after the
+                  fence.
+                nullable: true
+                properties:
+                  entries:
+                    description: At most 20, oldest first.
+                    items:
+                      properties:
+                        log:
+                          description: Which of the device's logs it is from, such as SEL.
+                          type: string
+                        message:
+                          type: string
+                        severity:
+                          description: ok, warning or critical.
+                          type: string
+                        time:
+                          description: When it was logged, by the device's clock.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      required:
+                      - log
+                      - message
+                      type: object
+                    type: array
+                  message:
+                    description: Which device was read, or why it could not be.
+                    type: string
+                required:
+                - message
+                type: object
               evictedPods:
                 description: The evicted pods whose owners should replace them.
                 items:
@@ -452,8 +517,14 @@ spec:
                     description: When it was confirmed, by the gateway's clock.
                     format: date-time
                     type: string
+                  crashDump:
+                    description: How the wait for a crash dump went.
+                    type: string
                   foundOn:
                     description: The machine was running when the fence began.
+                    type: boolean
+                  hasEventLog:
+                    description: The device has an event log, which the gateway reads after the fence.
                     type: boolean
                   identityVerified:
                     description: The device showed that it is the expected machine.
@@ -568,6 +639,28 @@ spec:
               reason:
                 description: Where the incident stands, in one word.
                 type: string
+              reboot:
+                description: What was seen of a reboot.
+                nullable: true
+                properties:
+                  deviceSign:
+                    description: >-
+                      What its device showed of a boot. It still counts if the device then falls
+                      silent.
+                    type: string
+                  graceEndTime:
+                    description: >-
+                      When rebootGrace ends. It is set once, so a machine that boots in a loop gains
+                      nothing.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  message:
+                    description: Why the machine was last spared, or why an announcement does not count.
+                    type: string
+                required:
+                - message
+                type: object
               returnBootID:
                 description: The boot id that it came back with. Another starts that time anew.
                 type: string

@@ -32,6 +32,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
+  # For rebootGrace, medik8s' lease on a node. Its namespace may not exist, so no Role can say that.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
   - apiGroups: [fencegate.io]
     resources: [fencingpolicies]
     verbs: [list, watch]

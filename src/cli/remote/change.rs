@@ -37,6 +37,7 @@ pub async fn fence(session: &Session, args: &args::Fence) -> Result<Exit, Proble
             timeout: deadline.for_gateway(),
             reason: why.reason.clone(),
             only_if_off: args.only_if_off,
+            crash_dump: None,
             override_budget: *override_budget,
         };
         let call = session.call(Kind::ChangesHold(deadline.for_client()), Client::fence, request);

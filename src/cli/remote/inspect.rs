@@ -146,7 +146,9 @@ fn status_note(status: &GetPowerStatusResponse) -> String {
     let odd = odd.map(|reading| format!("{} says {}", reading.device, text::said(reading)));
     let silent = status.failed_attempts.iter();
     let silent = silent.map(|attempt| format!("{}: {}", attempt.device, attempt.error().name()));
-    text::list(attested.chain(pending).chain(odd).chain(silent), "; ")
+    let booting = status.boot.iter().filter(|it| it.in_firmware && status.power() == Power::On);
+    let booting = booting.map(|boot| format!("booting ({})", boot.raw));
+    text::list(attested.chain(pending).chain(booting).chain(odd).chain(silent), "; ")
 }
 
 fn check_table(answers: &[Answer<CheckReport>]) -> Table {

@@ -130,6 +130,7 @@ view!(Confirmation from evidence in v1::Confirmation {
     attempts: Vec<Attempt> = each(&evidence.attempts),
     on_agents_word: bool = evidence.on_agents_word,
     caveat: Option<String> = present(&evidence.caveat),
+    crash_dump: Option<String> = present(&evidence.crash_dump),
 });
 
 view!(Coverage from coverage in v1::Coverage {
@@ -180,6 +181,13 @@ view!(Hold from hold in v1::Hold {
     barrier_breach_count: u32 = hold.barrier_breach_count,
 });
 
+view!(LogEntry from entry in v1::LogEntry {
+    time: Option<Timestamp> = timestamp(entry.log_time),
+    severity: Option<String> = present(&entry.severity),
+    log: String = entry.log.clone(),
+    message: String = entry.message.clone(),
+});
+
 view!(Event from event in v1::Event {
     time: Option<Timestamp> = timestamp(event.event_time),
     kind: String = event.kind().word(),
@@ -190,6 +198,7 @@ view!(Event from event in v1::Event {
     message: String = event.message.clone(),
     error_reason: Option<&'static str> = reason(event.error),
     readings: Vec<Reading> = each(&event.readings),
+    log_entries: Vec<LogEntry> = each(&event.log_entries),
     cursor: String = event.cursor.clone(),
 });
 
@@ -239,12 +248,21 @@ view!(Failed from problem in Problem {
     error: Error = problem.into(),
 });
 
+view!(Boot from boot in v1::Boot {
+    device: String = boot.device.clone(),
+    in_firmware: bool = boot.in_firmware,
+    raw: Option<String> = present(&boot.raw),
+    steady_seconds: Option<i64> = boot.steady_duration.map(|time| time.seconds),
+    changed: bool = boot.changed,
+});
+
 view!(StatusDetail from status in v1::GetPowerStatusResponse {
     readings: Vec<Reading> = each(&status.readings),
     failed_attempts: Vec<Attempt> = each(&status.failed_attempts),
     holds: Vec<Hold> = each(&status.holds),
     attestation: Option<Attestation> = maybe(&status.attestation),
     power_on_pending: bool = status.power_on_pending,
+    boot: Option<Boot> = maybe(&status.boot),
 });
 
 view!(Status from (target, answer) in Answer<v1::GetPowerStatusResponse> {

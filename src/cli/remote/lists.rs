@@ -143,10 +143,19 @@ fn hold_table(holds: &[Hold]) -> Table {
 
 fn event_table(events: &[Event]) -> Table {
     let mut table = Table::new(&["TIME", "TARGET", "EVENT", "BY", "HOLD", "WHAT"]);
-    for event in events {
-        table.row(event_cells(event));
-    }
+    events.iter().flat_map(event_rows).for_each(|row| table.row(row));
     table
+}
+
+/// The event, and under it the entries of a device's log that it has.
+pub fn event_rows(event: &Event) -> impl Iterator<Item = [Cell; 6]> {
+    let entries = event.log_entries.iter().map(|it| {
+        let parts =
+            [text::time(it.log_time), it.log.clone(), it.severity.clone(), it.message.clone()];
+        let line = format!("  {}", text::list(parts.into_iter(), "  "));
+        ["", "", "", "", "", &line].map(Cell::from)
+    });
+    std::iter::once(event_cells(event)).chain(entries)
 }
 
 pub fn event_cells(event: &Event) -> [Cell; 6] {

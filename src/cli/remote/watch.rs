@@ -7,7 +7,7 @@ use fencegate_proto::v1::{ErrorReason, Event, WatchEventsRequest};
 use tokio::time::sleep;
 
 use super::args::{Filter, Format};
-use super::lists::{event_cells, fetch_events};
+use super::lists::{event_rows, fetch_events};
 use super::problem::{Problem, Reason};
 use super::selection::{self, LOOKUP_TIME};
 use super::session::{Kind, Session};
@@ -94,7 +94,9 @@ impl Watch<'_> {
     fn show(&mut self, event: Event) {
         match self.session.format {
             Format::Json => json::print_line(&json::Event::from(&event)),
-            Format::Text => output::print(self.columns.line(&event_cells(&event))),
+            Format::Text => {
+                event_rows(&event).for_each(|row| output::print(self.columns.line(&row)))
+            }
         }
         self.cursor = event.cursor;
     }

@@ -12,6 +12,7 @@ use crate::inventory::{Budget, MaxOff, Selector, Timing};
 const FULL: &str = "\
 listen: [unix:run/g.sock, '0.0.0.0:7623', localhost:7624]
 metrics: '[::1]:9623'
+kdump: '[::]:7410'
 state: ./state
 tls: {cert: server.crt, key: server.key, clientCa: ca.crt}
 clients:
@@ -47,6 +48,7 @@ fn assert_full(folder: &Folder, loaded: &Loaded) {
     let socket = Listen::Unix(folder.path("run/g.sock"));
     assert_eq!(config.listen, [socket, tcp("0.0.0.0:7623"), tcp("127.0.0.1:7624")]);
     assert_eq!(config.metrics, "[::1]:9623".parse().ok());
+    assert_eq!(config.kdump, "[::]:7410".parse().ok());
     assert_eq!(config.state, crate::store::Location::Folder(folder.path("state")));
     assert_eq!(config.tls.as_ref().unwrap().config.alpn_protocols, [b"h2"]);
     assert_eq!(config.warnings, [""; 0]);

@@ -5,6 +5,7 @@ mod access;
 mod fences;
 mod nodes;
 mod pods;
+mod reboots;
 mod volumes;
 
 use std::fmt::Debug;
@@ -65,6 +66,10 @@ impl Cluster {
 
     pub fn volumes(&self) -> volumes::Volumes<'_> {
         volumes::Volumes(self)
+    }
+
+    pub fn reboots(&self) -> reboots::Reboots<'_> {
+        reboots::Reboots(self)
     }
 
     pub fn fences(&self) -> fences::Fences<'_> {

@@ -180,6 +180,7 @@ impl From<&NodeObject> for Node {
             switch_offs: switch_offs
                 .and_then(|it| serde_json::from_str(it).ok())
                 .unwrap_or_default(),
+            reboot: super::reboots::marks(metadata, spec.unschedulable),
             fenceable: condition(FENCEABLE).map(|it| (it.status.clone(), it.reason.clone())),
             fenceable_message: condition(FENCEABLE)
                 .map(|it| it.message.clone())

@@ -94,6 +94,7 @@ impl From<PodObject> for Pod {
         Self {
             owner: owner.map(|owner| clip(&format!("{}/{}", owner.kind, owner.name), 320)),
             is_static: annotation(&metadata, "kubernetes.io/config.mirror").is_some(),
+            upgrades_node: super::reboots::upgrades_node(&metadata),
             claims: spec.volumes.iter().filter_map(claim).collect(),
             inline_volumes,
             volumes: Vec::new(),

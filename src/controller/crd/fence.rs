@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AfterRelease, Isolation, Reason, is_default};
+use super::{AfterRelease, EventLog, Isolation, Reason, Reboot, is_default};
 
 /// What is asked for. All of it is optional.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -142,6 +142,10 @@ pub struct Status {
     /// The gateway has proven the machine cut off. Without `evidence`, it may still be running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<Reboot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_log: Option<EventLog>,
     /// The evicted pods whose owners should replace them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evicted_pods: Vec<EvictedPod>,
@@ -206,6 +210,12 @@ pub struct Evidence {
     /// When it was confirmed, by the gateway's clock.
     #[schemars(with = "Time")]
     pub confirm_time: Timestamp,
+    /// How the wait for a crash dump went.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub crash_dump: String,
+    /// The device has an event log, which the gateway reads after the fence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_event_log: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

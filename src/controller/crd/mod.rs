@@ -3,6 +3,7 @@
 // Clippy takes printer columns of one type for repetitions.
 #![allow(clippy::duplicated_attributes)]
 
+mod causes;
 mod fence;
 mod isolation;
 mod policy;
@@ -13,6 +14,7 @@ mod span;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+pub use causes::{CrashDump, EventLog, LogEntry, Reboot};
 pub use fence::{
     Condition, EvictedPod, Evidence, Kind, NodeFence, NodeFenceSpec, NodeFenceTemplate, Phase,
     PowerOn, Status,

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FenceAfter, PolicyStatus, Span};
+use super::{CrashDump, FenceAfter, PolicyStatus, Span};
 
 /// Which nodes are fenced when they fall silent, and how soon.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +75,13 @@ pub struct Policy {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub quorums: Vec<Quorum>,
+    /// Extra time for a node whose device shows a boot, or that a reboot tool has marked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Span")]
+    pub reboot_grace: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "CrashDump")]
+    pub crash_dump: Option<CrashDump>,
     /// Record what would be done, and do none of it.
     pub dry_run: bool,
     /// Start no fence. Those that are confirmed go on.
@@ -97,6 +104,8 @@ impl Default for Policy {
             unhealthy_conditions: Vec::new(),
             return_after: None,
             quorums: Vec::new(),
+            reboot_grace: None,
+            crash_dump: None,
             dry_run: false,
             paused: false,
         }

@@ -17,6 +17,8 @@ pub enum Reason {
     // How far it has come.
     Queued,
     NotOff,
+    Rebooting,
+    CrashDump,
     FoundOff,
     SwitchingOff,
     Isolating,

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{RETRY, grounds, report};
 use crate::controller::cluster::{ApiError, NodeObject};
 use crate::controller::crd::{Evidence, Isolate, NodeFence, Phase, Policy, Status};
-use crate::controller::gateway::no_result;
+use crate::controller::gateway::{Dump, no_result};
 use crate::controller::rules::{
     self, Effect, Facts, Incident, Node, Pod, Refusal, Step, Trouble, Workload,
 };
@@ -51,6 +51,7 @@ pub async fn advance(
     turn: Option<SemaphorePermit<'_>>,
 ) -> Result<Duration, ApiError> {
     let mut pass = Pass::observe(term, fence, facts).await?;
+    pass.facts.reboot = Box::pin(super::reboot::observe(term, &pass.facts)).await;
     drop(turn);
     for _ in 0..MAX_STEPS {
         if !term.deadline.is_valid() {
@@ -184,7 +185,10 @@ impl<'a> Pass<'a> {
                 // An isolation that follows must pass the guards anew.
                 (self.admission, self.facts.summary_is_fresh) = (None, false);
                 let only_if_off = step == Step::Fence { only_if_off: true };
-                let call = gateway.fence(&incident, &status, only_if_off, self.alive_ago(&status));
+                let may_dump = step == Step::Fence { only_if_off: false };
+                let dump = Dump::of(&self.facts).filter(|_| may_dump);
+                let call =
+                    gateway.fence(&incident, &status, only_if_off, self.alive_ago(&status), dump);
                 let limit =
                     if step == Step::TryFence { FENCE_BEFORE_ISOLATION } else { Duration::MAX };
                 let call =
@@ -212,6 +216,9 @@ impl<'a> Pass<'a> {
             Step::IsolateAfterOff(need) => Box::pin(self.isolate_after_off(&status, need)).await?,
             Step::ConfirmIsolated(need) => Box::pin(self.confirm_isolated(&status, need)).await?,
             Step::ReadHold => self.facts.hold = Some(gateway.hold(&incident, &status).await),
+            Step::ReadEventLog => {
+                self.facts.event_log = Some(gateway.event_log(&incident, &status).await);
+            }
             Step::RecordSwitchOffs(entries) => {
                 let outcome = cluster.nodes().record_switch_offs(self.node()?, &entries).await;
                 self.wrote_node(outcome)?;

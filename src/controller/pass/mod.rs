@@ -2,6 +2,7 @@
 
 mod act;
 mod grounds;
+mod reboot;
 mod report;
 
 use std::sync::Arc;

@@ -8,9 +8,9 @@ use fencegate_proto::v1::ErrorReason;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Pod, Quorum, Reach, Rival, Volume, Workload};
+use super::{Boot, Marks, Pod, Quorum, Reach, RebootFacts, Rival, Volume, Workload};
 use crate::controller::crd::{
-    Coverage, Evidence, NodeFenceSpec, Policy, Reason, Status, UnhealthyCondition,
+    Coverage, EventLog, Evidence, NodeFenceSpec, Policy, Reason, Status, UnhealthyCondition,
 };
 
 /// All that one pass knows about one incident.
@@ -45,6 +45,7 @@ pub struct Facts {
     pub summary: ClusterSummary,
     /// What its barriers covered at the last check, if this leader has made one.
     pub barriers: Coverage,
+    pub reboot: RebootFacts,
 
     // The answers to this pass's steps.
     pub reading: Option<Result<Reading, Refusal>>,
@@ -65,6 +66,8 @@ pub struct Facts {
     pub powered_on: Option<Result<Start, Refusal>>,
     /// The pods that the owners of the evicted pods have now.
     pub candidates: Option<Vec<Pod>>,
+    /// The device's event log, if the gateway has read it yet.
+    pub event_log: Option<Option<EventLog>>,
     /// Kubernetes refused a write to the Node or to a pod, and not for a conflict.
     pub denied: Option<String>,
 }
@@ -201,6 +204,7 @@ pub struct Node {
     /// The type and status of each.
     pub conditions: Vec<(String, String)>,
     pub switch_offs: Vec<SwitchOff>,
+    pub reboot: Marks,
     /// The status and reason of its Fenceable condition.
     pub fenceable: Option<(String, String)>,
     pub fenceable_message: String,
@@ -295,6 +299,7 @@ pub struct Reading {
     pub state: String,
     /// This incident's hold stands.
     pub held: bool,
+    pub boot: Option<Boot>,
 }
 
 impl Reading {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::exemption::{Exemption, exemption, opted_out};
 use super::{
-    Cause, Draft, Facts, Isolated, Origin, RETRY, Refusal, Step, backoff, guards, isolate, probes,
+    Cause, Draft, Facts, Isolated, Origin, RETRY, Refusal, Step, backoff, causes, guards, isolate,
+    probes, reboot,
 };
 use crate::controller::crd::{Evidence, Kind, Phase, Reason, Span, Status};
 
@@ -114,6 +115,9 @@ fn how_to_attest(draft: &Draft, refusal: &Refusal) -> String {
 
 /// The status while a call for a proof takes long, unless it says what blocks it already.
 pub fn still_waiting(facts: &Facts) -> Option<Status> {
+    if let Some(status) = causes::awaiting_dump(facts) {
+        return Some(status);
+    }
     let status = facts.incident.status.clone().filter(|status| !status.is(Kind::Blocked))?;
     let message = "Nothing is evicted without proof. The gateway has no result yet, and goes on \
                    trying; `fencegate history` shows what it has tried.";
@@ -204,6 +208,9 @@ fn withdraw(mut draft: Draft, (reason, mut message): Exemption) -> Step {
 }
 
 fn fence_off_machine(mut draft: Draft) -> Step {
+    if reboot::spares(&mut draft, Some(Duration::ZERO)) {
+        return postpone(draft);
+    }
     if is_dry_run(draft.facts) {
         return record_dry_run(draft, "the machine is off, so its pods would have been evicted");
     }
@@ -229,6 +236,9 @@ fn fence_running_machine(mut draft: Draft, state: Result<&String, &Refusal>) -> 
         Some(node) => node,
     };
     let left = time_left(facts);
+    if reboot::spares(&mut draft, left) {
+        return postpone(draft);
+    }
     if left != Some(Duration::ZERO) {
         let pause = left.unwrap_or(Duration::MAX).min(retry_pause(facts));
         give_up_unused_slot(&mut draft);

@@ -17,6 +17,7 @@
 
 mod ailments;
 mod cache;
+mod causes;
 mod clocks;
 mod comeback;
 mod coverage;
@@ -34,6 +35,7 @@ mod plan;
 mod precedence;
 mod probes;
 mod quorum;
+mod reboot;
 mod recovery;
 mod release;
 mod retention;
@@ -45,6 +47,7 @@ mod workload;
 use std::time::Duration;
 
 pub use cache::{ClusterCache, Trouble};
+pub use causes::crash_dump;
 pub use coverage::{Access, Volume, gap};
 use draft::Draft;
 pub use exemption::exemption;
@@ -57,6 +60,7 @@ pub use guards::quorum as quorum_veto;
 pub use precedence::{Rival, rival};
 pub use probes::{LostProbes, Reach, reading_limit};
 use quorum::Quorum;
+pub use reboot::{ANNOUNCEMENT, Boot, MaintenanceLease, Marks, RebootFacts};
 pub use retention::is_outnumbered;
 pub use standing::{PolicyRecord, Standing, policy_statuses};
 pub use workload::{Attachment, Pod, PodPhase, Toleration, Workload};
@@ -125,6 +129,8 @@ pub enum Step {
     PowerOn,
     /// `candidates`.
     FindReplacements,
+    /// `event_log`.
+    ReadEventLog,
 }
 
 /// What to do next about one incident.
@@ -154,7 +160,8 @@ pub fn next_step(facts: &Facts) -> Step {
         Phase::Done | Phase::Cancelled => retention::step(facts, status),
     };
     match step {
-        Step::Wait(pause) => recovery::report(Draft::new(facts, status.clone()), pause),
+        Step::Wait(pause) => causes::event_log(facts, status)
+            .unwrap_or_else(|| recovery::report(Draft::new(facts, status.clone()), pause)),
         step => step,
     }
 }

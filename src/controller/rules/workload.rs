@@ -36,6 +36,8 @@ pub struct Pod {
     pub tolerates_no_schedule: bool,
     /// Its maker chose its node, and no kubelet has seen it yet.
     pub is_pinned: bool,
+    /// It is system-upgrade-controller's, and may reboot its node.
+    pub upgrades_node: bool,
     pub claims: Vec<String>,
     /// The volumes that it names without a claim, unless they are local.
     pub inline_volumes: Vec<Volume>,

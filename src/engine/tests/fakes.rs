@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fencegate_drivers::{
-    Call, Command, Driver, Error, Identity, Permission, Profile, Reading, SystemUuid, Urgency,
+    Boot, Call, Command, Driver, Error, Gate, Identity, LogEntry, Permission, Profile, Reading,
+    SystemUuid, Urgency,
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -71,6 +72,12 @@ pub struct Behaviour {
     /// When each reading and each command reached the device.
     pub reads: Vec<Instant>,
     pub commands: Vec<(Switch, Instant)>,
+    pub boot: Option<Boot>,
+    pub nmis: usize,
+    /// Each entry takes a request, and this much longer than others.
+    pub log: Vec<LogEntry>,
+    pub log_delay: Duration,
+    pub log_reads: Vec<Instant>,
 }
 
 /// A handle on one device and on the true power of the machine behind it.
@@ -111,6 +118,11 @@ impl Bmc {
             permission: Ok(Permission::Granted("allowed".into())),
             reads: Vec::new(),
             commands: Vec::new(),
+            boot: None,
+            nmis: 0,
+            log: Vec::new(),
+            log_delay: Duration::ZERO,
+            log_reads: Vec::new(),
         };
         let profile = Profile::new("fake", address.into(), address.into());
         Self { profile, running, behaviour: Arc::new(Mutex::new(behaviour)) }
@@ -118,6 +130,17 @@ impl Bmc {
 
     pub fn with_partial_view(mut self) -> Self {
         self.profile.partial_view = true;
+        self
+    }
+
+    pub fn with_nmi(mut self) -> Self {
+        self.profile.can_interrupt = true;
+        self
+    }
+
+    pub fn with_log(mut self, log: Vec<LogEntry>) -> Self {
+        self.profile.has_event_log = true;
+        self.set().log = log;
         self
     }
 
@@ -226,6 +249,7 @@ impl Driver for Bmc {
         };
         let mut reading = Reading::new(power, &format!("{power:?}"), identity, place);
         reading.caveat = self.set().caveat.map(Into::into);
+        reading.boot = self.set().boot.clone();
         Ok(reading.with_settle(self.set().early_off))
     }
 
@@ -260,6 +284,32 @@ impl Driver for Bmc {
             Reply::ObeysButFails => Err(Error::new(ErrorKind::Device, "internal error")),
             _ => std::future::pending().await,
         }
+    }
+
+    async fn interrupt(&self, _: &str, gate: &dyn Gate, _: &Call) -> Result<(), Error> {
+        gate.open().await?;
+        let reply = self.set().replies.pop_front();
+        if let Some(Reply::Declines(kind)) = reply {
+            gate.declined();
+            return Err(Error::new(kind, "declined"));
+        }
+        self.set().nmis += 1;
+        if reply.is_some() { std::future::pending().await } else { Ok(()) }
+    }
+
+    async fn event_log(&self, call: &Call) -> Result<Vec<LogEntry>, Error> {
+        self.set().log_reads.push(Instant::now());
+        let (log, delay, latency) = {
+            let behaviour = self.set();
+            (behaviour.log.clone(), behaviour.log_delay, behaviour.latency)
+        };
+        for _ in &log {
+            self.wait_for_turn().await;
+            self.set().busy_until.iter_mut().for_each(|free| *free += delay);
+            sleep(latency + delay).await;
+            call.answered();
+        }
+        Ok(log)
     }
 
     async fn check(&self, _: &Call) -> Result<Permission, Error> {

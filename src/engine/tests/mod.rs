@@ -2,8 +2,10 @@
 
 mod attestation;
 mod budgets;
+mod causes;
 mod checks;
 mod confirmation;
+mod crash_dump;
 mod devices;
 mod durability;
 mod early_off;

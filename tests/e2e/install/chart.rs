@@ -293,3 +293,19 @@ async fn values_that_could_not_work_are_refused_with_the_remedy() {
         assert!(!refusal.stderr.contains("s3cret"), "{}", refusal.stderr);
     }
 }
+
+#[tokio::test]
+async fn the_key_kdump_opens_a_udp_port_that_keeps_the_source_address() {
+    let Some(helm) = Helm::find() else { return };
+    let with = |config| json!({"gateway": {"enabled": true, "config": config}});
+    let without = helm.render(&with("targets: []")).await;
+    assert!(without.get("Service", "fencegate-kdump").is_null());
+
+    let rendered = helm.render(&with("targets: []\nkdump: '[::]:30410'")).await;
+    let service = &rendered.get("Service", "fencegate-kdump")["spec"];
+    let port = json!({"name": "kdump", "protocol": "UDP", "port": 30410, "nodePort": 30410});
+    assert!(service["ports"][0] == port && service["externalTrafficPolicy"] == "Local");
+    let ingress = &rendered.get("NetworkPolicy", "fencegate-kdump")["spec"]["ingress"];
+    assert_eq!(*ingress, json!([{"ports": [{"port": 30410, "protocol": "UDP"}]}]));
+    helm.validate(&rendered.config()).await.exits(0);
+}

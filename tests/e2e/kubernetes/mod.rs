@@ -16,6 +16,7 @@ mod operation;
 mod overlap;
 mod probes;
 mod providers;
+mod reboots;
 mod recovery;
 mod renewal;
 mod requests;

@@ -7,6 +7,7 @@ pub mod ceph;
 pub mod etcd;
 mod gateway;
 pub mod ipmi;
+pub mod kdump;
 pub mod lab;
 pub mod libvirt;
 mod process;

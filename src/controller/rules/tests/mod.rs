@@ -1,6 +1,7 @@
 //! The rules, one at a time, against facts made by hand.
 
 mod cache;
+mod causes;
 mod evict;
 mod fence;
 mod guards;
@@ -9,6 +10,7 @@ mod isolation;
 mod life;
 mod plan;
 mod probes;
+mod reboot;
 mod recovery;
 mod retention;
 

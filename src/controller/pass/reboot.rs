@@ -1,0 +1,24 @@
+//! Gathers the signs of a reboot that are neither on the Node nor from the gateway.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::controller::rules::{Facts, RebootFacts};
+use crate::controller::term::Term;
+
+/// A sign that cannot be read spares nothing, and must not hold up a fence.
+const LEASE_TIME: Duration = Duration::from_secs(3);
+
+pub async fn observe(term: &Term, facts: &Facts) -> RebootFacts {
+    if facts.policy.reboot_grace.is_none() || facts.incident.is_confirmed() {
+        return RebootFacts::default();
+    }
+    let (node, reboots) = (&facts.incident.node, term.controller.cluster.reboots());
+    let lease = timeout(LEASE_TIME, reboots.lease(node)).await.unwrap_or(Ok(None));
+    let lease = lease.unwrap_or_else(|error| {
+        tracing::warn!(node, "cannot read medik8s' lease: {error}");
+        None
+    });
+    RebootFacts { heard_ago: term.cache().life.heard_ago(node, term.now()), lease }
+}
