@@ -25,13 +25,16 @@ mod hedge;
 mod inventory;
 mod leader;
 mod metrics;
+mod notify;
 mod reload;
 mod rules;
 mod server;
+mod shell;
 mod store;
 mod telemetry;
 #[cfg(any(test, fuzzing))]
 mod testing;
+mod troubles;
 mod views;
 
 #[cfg(not(fuzzing))]

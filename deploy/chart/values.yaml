@@ -25,6 +25,8 @@ controller:
   tlsSecret: fencegate-controller-tls
   # The DNS name or URI in that certificate. It owns the holds.
   clientName: fencegate-controller
+  # A Secret with notify.yaml, which lists webhooks, and any files that it names.
+  notifySecret: ""
   env: []
   # No limits: it must not be throttled or killed in the outage that it is there for.
   resources:
@@ -80,6 +82,17 @@ certManager:
   # {name, kind, group}. It must put ca.crt into the Secret. Without one, the chart makes
   # an authority for its own gateway.
   issuerRef: {}
+
+# For the Prometheus Operator.
+monitoring:
+  # Scrapes the chart's pods.
+  podMonitor: false
+  # The alerts. Those of the gateway come with gateway.enabled or outsideGateway.
+  prometheusRule: false
+  # The same Prometheus scrapes a gateway that is not the chart's.
+  outsideGateway: false
+  # For both, if your Prometheus selects by label, as in {release: kube-prometheus-stack}.
+  labels: {}
 
 networkPolicy:
   enabled: true

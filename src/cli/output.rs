@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 
 use console::style;
 
+pub use crate::shell::shell_word;
+
 /// The first failure to write a result.
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
 
@@ -44,16 +46,6 @@ pub fn lost() -> Option<&'static io::Error> {
 /// "1 target", "2 targets".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// The text as one word of a shell command.
-pub fn shell_word(text: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-.,:/=@+".contains(c);
-    if !text.is_empty() && text.chars().all(plain) {
-        text.into()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
 }
 
 /// The text as a YAML string: JSON's, without the characters that YAML must not hold bare.

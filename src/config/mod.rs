@@ -16,6 +16,7 @@ mod files;
 pub mod fuzz;
 mod include;
 mod listen;
+pub mod notify;
 mod options;
 mod providers;
 mod report;
@@ -74,6 +75,7 @@ const KEYS: &[&str] = &[
     "providers",
     "storage",
     "kdump",
+    "notify",
 ];
 
 /// A checked configuration, with its files read and its drivers opened.
@@ -89,6 +91,7 @@ pub struct Config {
     pub tls: Option<ServerTls>,
     pub clients: Vec<Client>,
     pub inventory: Inventory,
+    pub notify: Vec<crate::notify::Receiver>,
     /// Things that work but are probably not meant.
     pub warnings: Vec<String>,
     pub source: Source,
@@ -227,6 +230,8 @@ impl Config {
                 "add the callers under `clients`",
             ));
         }
+        let gateway = crate::notify::Source::Gateway;
+        let notify = notify::read(root.filled("notify"), gateway, files, warnings)?;
         include::warn_of_unused(files, warnings);
         let warnings = Vec::new();
         let source = Source { census: included.census()?, ..Source::default() };
@@ -238,6 +243,7 @@ impl Config {
             tls,
             clients,
             inventory,
+            notify,
             warnings,
             source,
         })

@@ -7,7 +7,8 @@
 use fencegate_drivers::Provider;
 use serde_json::{Map, Value, json};
 
-use super::{barriers, credentials, devices, providers, state, targets, timing};
+use super::{barriers, credentials, devices, notify, providers, state, targets, timing};
+use crate::notify::Source;
 
 pub fn schema() -> Value {
     let client = section(
@@ -55,6 +56,7 @@ pub fn schema() -> Value {
                 "storage",
                 about("Ceph clusters that can cut a machine off", or_blank(one_or_list(storage()))),
             ),
+            ("notify", about("Webhooks to tell of offs and faults", or_blank(list(receiver())))),
         ],
     );
     root["$schema"] = json!("http://json-schema.org/draft-07/schema#");
@@ -120,6 +122,17 @@ fn storage() -> Value {
         ("selector", labels()),
     ];
     needs(&["address", "fsid", "csiDrivers"], section(barriers::STORAGE_KEYS, shapes))
+}
+
+fn receiver() -> Value {
+    let events = Vec::from_iter(Source::Gateway.events().iter().map(|event| event.word()));
+    let shapes = [
+        ("format", words(&Vec::from_iter(notify::FORMATS.iter().map(|(word, _)| *word)))),
+        ("events", one_or_more(words(&events))),
+        ("labels", or_blank(labels())),
+        ("tls", needs(&["ca"], section(&["ca"], []))),
+    ];
+    section(notify::KEYS, shapes)
 }
 
 fn identity() -> Value {

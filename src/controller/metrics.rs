@@ -1,6 +1,12 @@
 //! The controller's Prometheus metrics. On a standby every gauge is zero.
 
+use std::fmt;
+use std::sync::Arc;
+
 use fencegate_proto::v1::ErrorReason;
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -8,7 +14,10 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::crd::{Kind, Phase, Reason};
+use super::news;
 use super::rules::{Cause, ClusterCache};
+use crate::notify::Notifier;
+use crate::troubles::Troubles;
 
 type Label = [(&'static str, String); 1];
 
@@ -49,6 +58,7 @@ pub struct Metrics {
     unfenceable: ByReason,
     storm: Gauge,
     leader: Gauge,
+    troubles: Arc<Mutex<Troubles>>,
 }
 
 impl Metrics {
@@ -60,6 +70,7 @@ impl Metrics {
             unfenceable: ByReason::new(&[]),
             storm: Gauge::default(),
             leader: Gauge::default(),
+            troubles: Arc::default(),
         };
         // A counter that appears at 1 shows no increase.
         for outcome in OUTCOMES {
@@ -90,6 +101,12 @@ impl Metrics {
         (metrics, registry)
     }
 
+    /// Adds the series that name nodes. `notifier` knows what has happened lately.
+    pub fn register_troubles(&self, registry: &mut Registry, notifier: &Notifier) {
+        let (lasting, notifier) = (Arc::clone(&self.troubles), notifier.clone());
+        registry.register_collector(Box::new(NodeTroubles { lasting, notifier }));
+    }
+
     pub fn incident_ended(&self, outcome: &str) {
         self.incidents.get_or_create(&[("outcome", outcome.into())]).inc();
     }
@@ -108,12 +125,53 @@ impl Metrics {
     }
 
     pub fn observe(&self, cache: &ClusterCache, storm: bool) {
+        *self.troubles.lock() = troubles_of(cache);
         self.storm.set(storm.into());
         let statuses = cache.incidents.values().filter_map(|incident| incident.status.as_ref());
         self.blocked
             .count(statuses.filter(|it| it.is(Kind::Blocked)).map(|it| it.reason.to_string()));
         let verdicts = cache.nodes.values().filter_map(|node| node.fenceable.as_ref());
         self.unfenceable.count(verdicts.filter(|(status, _)| status != "True").map(|(_, why)| why));
+    }
+}
+
+fn troubles_of(cache: &ClusterCache) -> Troubles {
+    let mut troubles = Troubles::default();
+    for status in cache.incidents.values().filter_map(|incident| incident.status.as_ref()) {
+        if status.is(Kind::Blocked) {
+            let trouble = match status.reason {
+                Reason::WrongMachine => "wrong_machine",
+                Reason::NotBack => "not_back",
+                _ if news::is_in_maintenance(status) => "maintenance",
+                _ => "blocked",
+            };
+            troubles.add(trouble, &status.node);
+        }
+        if news::is_left_off(cache, status) {
+            troubles.add("left_off", &status.node);
+        }
+    }
+    for node in cache.nodes.values() {
+        if node.fenceable.as_ref().is_some_and(|(status, _)| status != "True") {
+            troubles.add("unfenceable", &node.name);
+        }
+    }
+    troubles
+}
+
+#[derive(Debug)]
+struct NodeTroubles {
+    lasting: Arc<Mutex<Troubles>>,
+    notifier: Notifier,
+}
+
+impl Collector for NodeTroubles {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let mut troubles = self.lasting.lock().clone();
+        for (event, node) in self.notifier.recent().iter().filter(|(it, _)| it.is_default()) {
+            troubles.add(event.word(), node);
+        }
+        troubles.encode("node", &mut encoder)
     }
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod fenceability;
 pub(crate) mod gateway;
 pub(crate) mod leader;
 pub(crate) mod metrics;
+mod news;
 pub(crate) mod pass;
 mod policy_status;
 pub(crate) mod probe;
@@ -23,6 +24,7 @@ pub(crate) mod transport;
 pub(crate) mod watches;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::net::TcpListener;
@@ -35,6 +37,7 @@ pub use crd::Span;
 pub use crd::definitions;
 
 use crate::client;
+use crate::notify::{Notifier, Source};
 
 /// The flags of `fencegate controller`, apart from those that name the gateway.
 #[derive(Clone, Debug, clap::Args)]
@@ -49,6 +52,9 @@ pub struct Options {
     /// Serve /metrics, /healthz and /readyz at this address
     #[arg(long, value_name = "IP:PORT")]
     metrics: Option<SocketAddr>,
+    /// Tell of incidents to the webhooks under `notify` in this YAML file
+    #[arg(long, value_name = "FILE")]
+    notify: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +76,7 @@ pub(crate) struct Controller {
     pub gateway: gateway::Gateway,
     pub metrics: metrics::Metrics,
     pub prober: prober::Prober,
+    pub notifier: Notifier,
     pub own_node: Option<String>,
     /// The zero of the rules' monotonic clock.
     pub started: Instant,
@@ -100,6 +107,10 @@ pub async fn run(
     let transport = transport::Grpc::new(gateway);
     let renewal = renewal::follow(&transport, &mut registry, reload_requests);
     let _renewal = AbortOnDropHandle::new(tokio::spawn(renewal));
+    let notifier = Notifier::new(Source::Controller);
+    metrics.register_troubles(&mut registry, &notifier);
+    let receivers = news::follow(options.notify, &notifier, &mut registry);
+    let _receivers = receivers.map(|it| AbortOnDropHandle::new(tokio::spawn(it)));
     let mut _exporter = None;
     if let Some(address) = options.metrics {
         let listener = TcpListener::bind(address).await;
@@ -114,6 +125,7 @@ pub async fn run(
         gateway: gateway::Gateway::new(transport),
         metrics,
         prober,
+        notifier,
         own_node,
         started,
         wall_clock: jiff::Timestamp::now,
@@ -130,6 +142,7 @@ pub async fn run(
                 () = term::run(Arc::clone(&controller), Arc::clone(&deadline)) => {}
             }
             controller.metrics.stand_by();
+            controller.notifier.stand_by();
             tracing::warn!("no longer the leader; doing nothing until elected again");
         }
     };
@@ -138,5 +151,6 @@ pub async fn run(
         () = stop => {}
     }
     election.resign().await;
+    controller.notifier.flush().await;
     Ok(())
 }

@@ -18,7 +18,7 @@ use super::crd::{FencingPolicy, NodeFence, Reason};
 use super::leader::LeaseDeadline;
 use super::rules::ClusterCache;
 use super::watches::{self, Cached};
-use super::{Controller, fenceability, pass, policy_status, prober};
+use super::{Controller, fenceability, news, pass, policy_status, prober};
 
 const TICK: Duration = Duration::from_millis(100);
 /// When thousands of nodes are silent, each waits longer: about 50 passes a second in all.
@@ -99,6 +99,7 @@ pub async fn run(controller: Arc<Controller>, deadline: Arc<LeaseDeadline>) {
     background.spawn(fenceability::run(Arc::clone(&term)));
     background.spawn(policy_status::run(Arc::clone(&term)));
     background.spawn(prober::run(Arc::clone(&term)));
+    background.spawn(news::run(Arc::clone(&term)));
     tokio::select! {
         () = dispatch(&term) => {}
         // A cache with a part missing must not be acted on.

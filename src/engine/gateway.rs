@@ -29,6 +29,8 @@ pub struct Gateway {
     writer: Tasks,
     /// When it took up an earlier gateway's state, if it did.
     resumed: Option<Instant>,
+    /// The number of the newest event from before this term.
+    pub last_earlier_event: u64,
 }
 
 impl Gateway {
@@ -41,6 +43,7 @@ impl Gateway {
     ) -> Result<Arc<Self>, StoreError> {
         let resumed = (!records.is_empty()).then(Instant::now);
         let locked = Locked::restore(records, clock.now())?;
+        let last_earlier_event = locked.history.newest();
         let (to_watch, watched) = mpsc::unbounded_channel();
         let (to_switch_off, isolating) = mpsc::unbounded_channel();
         let (to_tend, placed) = mpsc::unbounded_channel();
@@ -67,7 +70,7 @@ impl Gateway {
                 shared.state(rules::reload::forget_former_targets);
             }
         });
-        Ok(Arc::new(Self { engine, writer, resumed }))
+        Ok(Arc::new(Self { engine, writer, resumed, last_earlier_event }))
     }
 
     /// Lets fences hear kdump's messages.

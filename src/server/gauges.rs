@@ -1,6 +1,8 @@
 //! The gateway's metrics and readiness.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use fencegate_proto::v1::{BarrierState, HoldState};
 use prometheus_client::collector::Collector;
@@ -8,11 +10,18 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use super::news::News;
 use crate::api::CallCounts;
 use crate::api::{Census, Lists};
+use crate::engine::Locked;
 use crate::leader::{LeaderStatus, Leadership};
 use crate::metrics::Readiness;
-use crate::views::METERS;
+use crate::rules::HoldStatus;
+use crate::troubles::Troubles;
+use crate::views::{self, METERS};
+
+/// As in the alert `FencegateHoldOld`.
+const OLD_HOLD: Duration = Duration::from_secs(60 * 60);
 
 /// The methods that wait for a write to the store.
 const WRITERS: [&str; 10] = [
@@ -28,7 +37,7 @@ const WRITERS: [&str; 10] = [
     "SetMaintenance",
 ];
 
-pub fn registry(leadership: &Leadership, calls: &CallCounts) -> Registry {
+pub fn registry(leadership: &Leadership, calls: &CallCounts, news: &Arc<News>) -> Registry {
     // A series that appears at 1 shows no increase.
     for method in WRITERS {
         for result in ["OK", "STORE_UNAVAILABLE"] {
@@ -38,7 +47,8 @@ pub fn registry(leadership: &Leadership, calls: &CallCounts) -> Registry {
     let mut registry = crate::metrics::registry("fencegate");
     registry.register("calls", "Calls answered, by method and result", calls.clone());
     METERS.register(&mut registry);
-    registry.register_collector(Box::new(Gauges(leadership.clone())));
+    news.notifier.register(&mut registry);
+    registry.register_collector(Box::new(Gauges(leadership.clone(), Arc::clone(news))));
     registry
 }
 
@@ -53,7 +63,7 @@ pub fn readiness(leadership: &Leadership) -> Readiness {
     }
 }
 
-struct Gauges(Leadership);
+struct Gauges(Leadership, Arc<News>);
 
 impl fmt::Debug for Gauges {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -71,8 +81,50 @@ impl Collector for Gauges {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             gauge.encode_gauge(&i64::from(value))?;
         }
-        gateway.map_or(Ok(()), |gateway| encode_census(&Lists(&gateway).census(), &mut encoder))
+        let mut troubles = Troubles::default();
+        if let Some(gateway) = gateway {
+            encode_census(&Lists(&gateway).census(), &mut encoder)?;
+            troubles = gateway.inspect(troubles_of);
+        }
+        // Whatever the counters have shown in this scrape must have its name in it too.
+        self.1.look();
+        for (event, target) in self.1.notifier.recent() {
+            troubles.add(event.word(), &target);
+        }
+        troubles.encode("target", &mut encoder)
     }
+}
+
+/// Who is behind the counts of the census.
+fn troubles_of(Locked { state, probes, .. }: &Locked) -> Troubles {
+    let mut troubles = Troubles::default();
+    probes.iter().filter(|(_, it)| !it.fit).for_each(|(name, _)| troubles.add("unfit", name));
+    let mut add = |target: &str, found: &[(&'static str, bool)]| {
+        found.iter().filter(|(_, is_so)| *is_so).for_each(|(it, _)| troubles.add(it, target));
+    };
+    for hold in state.holds.0.rows().values() {
+        let shown = views::hold(HoldStatus::of(hold, state));
+        let age = state.now.wall.duration_since(hold.created).try_into().unwrap_or(Duration::ZERO);
+        let found = [
+            ("breach", shown.state() == HoldState::Breached),
+            ("hold_old", age > OLD_HOLD),
+            ("hold_orphaned", shown.orphaned),
+            ("hold_blind", shown.blind),
+            ("not_off", !shown.barriers.is_empty() && shown.state() != HoldState::Confirmed),
+        ];
+        add(&shown.target, &found);
+    }
+    let placements = state.placements.0.rows().values();
+    for placement in placements.filter(|it| it.is_wanted() || it.is_lifting()) {
+        let shown = views::isolation::barrier(placement.into());
+        let found = [
+            ("barrier_open", matches!(shown.state(), BarrierState::Open | BarrierState::Blocking)),
+            ("barrier_blind", placement.live.is_blind),
+            ("barrier_lifting", shown.state() == BarrierState::Lifting),
+        ];
+        add(&shown.target, &found);
+    }
+    troubles
 }
 
 fn encode_census(census: &Census, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {

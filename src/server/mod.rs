@@ -5,6 +5,7 @@ mod connections;
 mod gauges;
 mod kdump;
 mod listeners;
+mod news;
 mod reload;
 
 use std::fmt;
@@ -26,11 +27,13 @@ use tonic::transport::server::Connected;
 
 use self::connections::{Connections, Limits};
 use self::listeners::{SocketFile, TlsPort};
+use self::news::News;
 use self::reload::{Access, Reloader, RestartKeys};
 use crate::api::{Admission, Api, CallCounts};
 use crate::config::{Config, Listen};
 use crate::engine::StoreError;
 use crate::leader::{Election, LeaderStatus, TermRunner};
+use crate::notify::{Notifier, Source};
 use crate::rules::{MAX_TIMEOUT, Records};
 use crate::store::etcd::Etcd;
 use crate::store::kubernetes::Cluster;
@@ -98,6 +101,7 @@ impl OpenStore {
 /// A gateway that is serving.
 pub struct Server {
     runner: Arc<TermRunner>,
+    news: Arc<News>,
     addresses: Vec<Listen>,
     draining: CancellationToken,
     tasks: TaskTracker,
@@ -126,6 +130,9 @@ impl Server {
             runner.kdump = Some(kdump::listen(at, &draining).await?);
         }
         let runner = Arc::new(runner);
+        let notifier = Notifier::new(Source::Gateway);
+        notifier.configure(config.notify);
+        let news = News::new(notifier.clone(), runner.leadership.clone());
         let etcd = match &store {
             OpenStore::Shared(SharedStore::Etcd(etcd)) => Some(etcd.clone()),
             _ => None,
@@ -145,12 +152,20 @@ impl Server {
         };
 
         let (leadership, callers) = (runner.leadership.clone(), access.callers.clone());
-        let reloader =
-            Reloader::new(&config.source, restart_keys, access, Arc::clone(&runner), etcd);
-        let server = Self { runner, addresses, draining, tasks, election };
+        let reloader = Reloader::new(
+            &config.source,
+            restart_keys,
+            access,
+            Arc::clone(&runner),
+            etcd,
+            notifier,
+        );
+        let server = Self { runner, news, addresses, draining, tasks, election };
+        let following = Arc::clone(&server.news).follow();
+        server.tasks.spawn(server.draining.clone().run_until_cancelled_owned(following));
         let calls = CallCounts::default();
         if let Some(listener) = metrics {
-            let mut registry = gauges::registry(&leadership, &calls);
+            let mut registry = gauges::registry(&leadership, &calls, &server.news);
             reloader.register(&mut registry);
             let leadership = leadership.clone();
             let readiness = move || gauges::readiness(&leadership);
@@ -192,12 +207,14 @@ impl Server {
                 "ending the calls that are left; stored fences resume at the next start or leader"
             );
         }
+        self.news.look();
         if let Some((election, stop)) = self.election {
             stop.cancel();
             election.await.ok();
         }
         self.runner.step_down(LeaderStatus::Unable("it is stopping".into())).await;
         timeout(LAST_REPLY_LIMIT, self.tasks.wait()).await.ok();
+        self.news.notifier.flush().await;
     }
 
     fn serve<Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(

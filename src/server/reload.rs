@@ -17,6 +17,7 @@ use crate::api::Callers;
 use crate::certs::ExpiryGauges;
 use crate::config::{Census, Config, ConfigError, Listen, ServerTls, Source};
 use crate::leader::TermRunner;
+use crate::notify::Notifier;
 use crate::reload::{Reload, Watched};
 use crate::store::Location;
 use crate::store::etcd::{Etcd, Settings};
@@ -94,6 +95,7 @@ pub struct Reloader {
     /// The task that keeps trying new settings for etcd.
     adoption: Option<AbortOnDropHandle<()>>,
     status: ReloadStatus,
+    notifier: Notifier,
 }
 
 /// Whether all of the configuration on disk is in force.
@@ -124,12 +126,24 @@ impl Reloader {
         access: Access,
         runner: Arc<TermRunner>,
         etcd: Option<Etcd>,
+        notifier: Notifier,
     ) -> Self {
         let (path, drivers) = (source.path.clone(), source.registry.clone());
         let census = source.census.clone();
         let status = ReloadStatus::default();
         status.successful.set(1);
-        Self { path, drivers, census, restart_keys, access, runner, etcd, adoption: None, status }
+        Self {
+            path,
+            drivers,
+            census,
+            restart_keys,
+            access,
+            runner,
+            etcd,
+            adoption: None,
+            status,
+            notifier,
+        }
     }
 
     pub fn register(&self, metrics: &mut prometheus_client::registry::Registry) {
@@ -162,6 +176,7 @@ impl Reload for Reloader {
         self.drivers = config.source.registry;
         self.drivers.take_over();
         self.access.replace(config.clients, config.tls);
+        self.notifier.configure(config.notify);
         let targets = config.inventory.targets.len();
         let changed = self.runner.reconfigure(config.inventory);
         if let (Some(etcd), true) =

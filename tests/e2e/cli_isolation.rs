@@ -71,6 +71,13 @@ async fn a_machine_with_a_dead_bmc_is_isolated_shown_as_such_and_never_called_of
     switch.set_up("Eth1/0", true);
     eventually("the port to be shut again", async || !switch.is_up("Eth1/0")).await;
     cli(&gateway, "holds").await.says("barrier breached 1 time");
+    let served = http_get(&metrics, "/metrics").await;
+    for trouble in ["isolated", "not_off", "barrier_breach"] {
+        assert!(
+            served.contains(&format!("{{target=\"node-0\",trouble=\"{trouble}\"}}")),
+            "{served}"
+        );
+    }
     cli(&gateway, "release node-0").await.exits(1).says("STILL_ISOLATED");
     assert_eq!(ports(), [false, true]);
     cli(&gateway, "release node-0 --rebooted").await.exits(0).says("Lifted");

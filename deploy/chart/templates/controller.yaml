@@ -26,6 +26,9 @@ spec:
             - --cert=/etc/fencegate/tls/tls.crt
             - --key=/etc/fencegate/tls/tls.key
             {{- end }}
+            {{- if .Values.controller.notifySecret }}
+            - --notify=/etc/fencegate/notify/notify.yaml
+            {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:
@@ -35,11 +38,23 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9623}
-      {{- if $gateways }}
+      {{- if or $gateways .Values.controller.notifySecret }}
           volumeMounts:
+            {{- if $gateways }}
             - {name: tls, mountPath: /etc/fencegate/tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.controller.notifySecret }}
+            - {name: notify, mountPath: /etc/fencegate/notify, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $gateways }}
         - name: tls
           secret:
             secretName: {{ quote .Values.controller.tlsSecret }}
+        {{- end }}
+        {{- with .Values.controller.notifySecret }}
+        # Optional, since its loss must not keep a controller from starting.
+        - name: notify
+          secret: {secretName: {{ quote . }}, optional: true}
+        {{- end }}
       {{- end }}

@@ -6,6 +6,7 @@ mod keys;
 mod libvirt;
 mod limits;
 mod mistakes;
+mod notify;
 mod secrets;
 mod state;
 

@@ -1,5 +1,6 @@
 //! NodeFences, and their Events.
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::{Event, EventType};
 use kube::{Resource, ResourceExt};
@@ -156,9 +157,17 @@ impl Fences<'_> {
         self.0.call(self.fences_beside(fence).delete(&fence.name_any(), &params)).await.map(drop)
     }
 
-    /// Emits an Event in the background, so that it delays no recovery.
-    pub fn emit_event(&self, fence: &NodeFence, warning: bool, reason: String, message: &str) {
-        let event = Event {
+    /// Emits an Event in the background, so that it delays no recovery. With `on_node`, the Node
+    /// gets a copy.
+    pub fn emit_event(
+        &self,
+        fence: &NodeFence,
+        on_node: bool,
+        warning: bool,
+        reason: String,
+        message: &str,
+    ) {
+        let mut event = Event {
             type_: if warning { EventType::Warning } else { EventType::Normal },
             reason,
             note: Some(clip(message, MAX_NOTE_BYTES)),
@@ -166,9 +175,21 @@ impl Fences<'_> {
             secondary: None,
         };
         let (recorder, about) = (self.0.recorder.clone(), fence.object_ref(&()));
+        let status = fence.status.as_ref().filter(|it| on_node && !it.node_uid.is_empty());
+        let node = status.map(|status| ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Node".into()),
+            name: Some(status.node.clone()),
+            uid: Some(status.node_uid.clone()),
+            ..ObjectReference::default()
+        });
         tokio::spawn(async move {
-            if let Err(error) = limited(CALL_TIME, recorder.publish(&event, &about)).await {
-                tracing::warn!("cannot emit the Event {}: {error}", event.reason);
+            for object in [Some(&about), node.as_ref()].into_iter().flatten() {
+                if let Err(error) = limited(CALL_TIME, recorder.publish(&event, object)).await {
+                    return tracing::warn!("cannot emit the Event {}: {error}", event.reason);
+                }
+                // Or the recorder would count it as a repeat of an earlier incident's.
+                event.secondary = Some(about.clone());
             }
         });
     }

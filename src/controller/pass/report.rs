@@ -1,30 +1,51 @@
-//! Tells the log, Kubernetes Events, the metrics and the trace how an incident has moved.
+//! Tells the log, Kubernetes Events, webhooks, the metrics and the trace how an incident has moved.
 
-use crate::controller::Controller;
 use crate::controller::crd::{Kind, NodeFence, Phase, Reason, Status};
 use crate::controller::rules::{Incident, Step};
+use crate::controller::{Controller, news};
 use crate::telemetry::Span;
+
+/// Steps that only the NodeFence gets an Event for. They would crowd the Node's, and a storm
+/// would double its writes to the API server.
+const MINOR: [Reason; 5] =
+    [Reason::Queued, Reason::NotOff, Reason::Storm, Reason::Evicting, Reason::Detaching];
 
 pub fn change(controller: &Controller, fence: &NodeFence, before: Option<&Status>) {
     let Some(after) = &fence.status else { return };
-    let emit_event = |warning: bool, reason: String, message: &str| {
+    let emit_event = |warning: bool, reason: &Reason, message: &str| {
         match warning {
             true => tracing::warn!(node = after.node, "{reason}: {message}"),
             false => tracing::info!(node = after.node, "{reason}: {message}"),
         }
-        controller.cluster.fences().emit_event(fence, warning, reason, message);
+        let on_node = !MINOR.contains(reason);
+        controller.cluster.fences().emit_event(
+            fence,
+            on_node,
+            warning,
+            reason.to_string(),
+            message,
+        );
     };
     if before.is_none_or(|before| before.reason != after.reason) {
-        emit_event(after.is(Kind::Blocked), after.reason.to_string(), &after.message);
+        let warning = after.is(Kind::Blocked) || after.reason == Reason::LeftOff;
+        emit_event(warning, &after.reason, &after.message);
     }
-    let news = after.condition(Kind::Recovered).filter(|recovered| {
+    // Where another controller removes the taint, the incident ends without passing `LeftOff`.
+    let was_released =
+        before.is_some_and(|it| it.reason == Reason::Released && !it.phase.is_finished());
+    let ends_released = after.phase.is_finished() && after.reason == Reason::Released;
+    if was_released && ends_released && news::leaves_off(after) {
+        emit_event(true, &Reason::LeftOff, &news::left_off(after));
+    }
+    for notice in news::happenings(&Incident::from(fence), before, after) {
+        controller.notifier.tell(notice);
+    }
+    let recovery = after.condition(Kind::Recovered).filter(|recovered| {
         before.is_none_or(|before| !before.has(Kind::Recovered, &recovered.reason))
     });
-    match news.map(|recovered| (&recovered.reason, &recovered.message)) {
-        Some((Reason::Running, message)) => emit_event(false, "Recovered".into(), message),
-        Some((reason @ Reason::Unschedulable, message)) => {
-            emit_event(true, reason.to_string(), message)
-        }
+    match recovery.map(|recovered| (&recovered.reason, &recovered.message)) {
+        Some((Reason::Running, message)) => emit_event(false, &Reason::named("Recovered"), message),
+        Some((reason @ Reason::Unschedulable, message)) => emit_event(true, reason, message),
         _ => {}
     }
 

@@ -5,11 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Lowest first. None may import one that comes after it.
-const LAYERS: [&str; 11] = [
+const LAYERS: [&str; 12] = [
     "rules",
     "views",
     "engine",
     "store",
+    "notify",
     "config",
     "leader",
     "api",

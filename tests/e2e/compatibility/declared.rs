@@ -56,6 +56,8 @@ pub async fn configuration_keys(surface: &mut Surface) {
         ("clients.", json!({"clients": [probe]})),
         ("credentials.NAME.", json!({"credentials": {"a": probe}})),
         ("defaults.", json!({"defaults": probe})),
+        ("notify.", json!({"notify": [probe]})),
+        ("notify.tls.", json!({"notify": [{"url": "https://127.0.0.1", "tls": probe}]})),
         ("providers.", json!({"providers": [probe]})),
         ("providers.scope.", json!({"providers": [provider]})),
         ("state.", json!({"state": probe})),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::kubernetes::lab::CHART;
 use crate::kubernetes::lab::api::{items, name, text};
+use crate::observability::ALERTS;
 use crate::support::{Gateway, Output, lab, run};
 
 const HOSTS: [&str; 2] = [
@@ -254,6 +255,51 @@ async fn only_on_openshift_the_pods_leave_their_user_and_groups_to_the_cluster()
             assert_eq!(&pod["spec"]["securityContext"], expected, "{cluster:?} {values}");
         }
     }
+}
+
+#[tokio::test]
+async fn the_prometheus_operator_gets_the_alerts_of_what_it_scrapes() {
+    let (Some(helm), Some([promtool])) = (Helm::find(), lab::tools(["promtool"])) else { return };
+    let copy = include_str!("../../../deploy/chart/files/alerts.yaml");
+    assert!(copy == ALERTS, "copy deploy/alerts.yaml to deploy/chart/files/");
+    let all: Value = serde_saphyr::from_str(ALERTS).unwrap();
+    let monitoring = json!({"podMonitor": true, "prometheusRule": true, "labels": {"a": "b"}});
+    let values = json!({"monitoring": monitoring, "gateway": {"enabled": true}});
+    let rendered = helm.render(&values).await;
+    let rule = rendered.get("PrometheusRule", "fencegate");
+    assert_eq!((&rule["spec"], text(&rule["metadata"]["labels"]["a"])), (&all, "b"));
+    helm.gateway.write("rules.json", rule["spec"].to_string());
+    let mut check = Command::new(promtool);
+    check.args(["check", "rules"]).arg(helm.gateway.path("rules.json"));
+    run(check).await.exits(0).says("SUCCESS");
+    for (kind, name) in
+        [("Deployment", "fencegate-controller"), ("StatefulSet", "fencegate-gateway")]
+    {
+        let [monitor, pods] = ["PodMonitor", kind].map(|kind| &rendered.get(kind, name)["spec"]);
+        assert_eq!(monitor["selector"], pods["selector"]);
+        let ports = items(&pods["template"]["spec"]["containers"][0]["ports"]);
+        assert!(ports.iter().any(|it| it["name"] == monitor["podMetricsEndpoints"][0]["port"]));
+    }
+
+    let alone = helm.render(&json!({"monitoring": monitoring})).await;
+    let groups = &alone.get("PrometheusRule", "fencegate")["spec"]["groups"];
+    assert_eq!(items(groups), &items(&all["groups"])[1..]);
+    assert!(alone.get("PodMonitor", "fencegate-gateway").is_null());
+    let plain = helm.render(&json!({"monitoring": null})).await;
+    assert!(plain.0.iter().all(|it| it["apiVersion"] != "monitoring.coreos.com/v1"));
+}
+
+#[tokio::test]
+async fn the_controller_is_pointed_at_the_secret_with_its_webhooks() {
+    let Some(helm) = Helm::find() else { return };
+    let rendered = helm.render(&json!({"controller": {"notifySecret": "hooks"}})).await;
+    let pod = &rendered.controller()["spec"];
+    let (container, volume) = (&pod["containers"][0], &pod["volumes"][0]);
+    assert_eq!(volume["secret"], json!({"secretName": "hooks", "optional": true}));
+    let mount = &container["volumeMounts"][0];
+    assert_eq!(mount["name"], volume["name"]);
+    let flag = format!("--notify={}/notify.yaml", text(&mount["mountPath"]));
+    assert!(items(&container["args"]).contains(&json!(flag)), "{container}");
 }
 
 #[tokio::test]

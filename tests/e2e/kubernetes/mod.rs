@@ -12,6 +12,7 @@ pub mod lab;
 mod monitoring;
 mod neighbours;
 mod no_eviction;
+mod notify;
 mod operation;
 mod overlap;
 mod probes;

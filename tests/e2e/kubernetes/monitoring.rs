@@ -110,7 +110,13 @@ async fn the_dashboard_the_alerts_and_a_trace_show_an_incident() {
         }
     }
     for (name, labels) in selectors(ALERTS).collect::<BTreeSet<_>>() {
+        // A trouble has a series only while a machine is in it.
+        let labels = if name.ends_with("_trouble") { "" } else { labels };
         prometheus.finds(&format!("{name}{labels}")).await;
+    }
+    for trouble in [r#"node="dead",trouble="left_off""#, r#"node="unreachable",trouble="blocked""#]
+    {
+        prometheus.finds(&format!("fencegate_controller_node_trouble{{{trouble}}}")).await;
     }
     let served = http_get(&metrics, "/metrics").await + &controller.metrics().await;
     let documented: BTreeSet<_> = selectors(MANUAL).map(|(name, _)| name.to_owned()).collect();

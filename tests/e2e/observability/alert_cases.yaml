@@ -394,3 +394,120 @@ tests:
         eval_time: 20m
         exp_samples: []
       - {expr: *firing22, eval_time: 38m, exp_samples: [{labels: '{job="a"}', value: 1}]}
+
+  - name: each trouble names its target, once, and ends with its series
+    interval: 1m
+    input_series:
+      - {series: 'fencegate_target_trouble{job="a", target="m0", trouble="breach"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m1", trouble="off"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m2", trouble="unfit"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m3", trouble="hold_old"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m4", trouble="hold_orphaned"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m5", trouble="hold_blind"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m6", trouble="barrier_breach"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m7", trouble="barrier_open"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m8", trouble="barrier_blind"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m9", trouble="barrier_lifting"}', values: 1x39 stale}
+      - {series: 'fencegate_target_trouble{job="a", target="m10", trouble="not_off"}', values: 1x39 stale}
+      - {series: 'fencegate_targets_unfit{job="a"}', values: 1x39 0x70}
+      - {series: 'fencegate_events_total{job="a", kind="breach"}', values: 0 1x109}
+    promql_expr_test:
+      - expr: &targets count by (alertname, target) (ALERTS{job="a", alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="FencegateBreach", target="m0"}', value: 1}
+          - {labels: '{alertname="FencegateMachineSwitchedOff", target="m1"}', value: 1}
+          - {labels: '{alertname="FencegateTargetUnfit", target="m2"}', value: 1}
+          - {labels: '{alertname="FencegateHoldOld", target="m3"}', value: 1}
+          - {labels: '{alertname="FencegateHoldOrphaned", target="m4"}', value: 1}
+          - {labels: '{alertname="FencegateHoldBlind", target="m5"}', value: 1}
+          - {labels: '{alertname="FencegateBarrierBreach", target="m6"}', value: 1}
+          - {labels: '{alertname="FencegateBarrierNotBlocked", target="m7"}', value: 1}
+          - {labels: '{alertname="FencegateBarrierBlind", target="m8"}', value: 1}
+          - {labels: '{alertname="FencegateBarrierNotLifted", target="m9"}', value: 1}
+          - {labels: '{alertname="FencegateIsolatedNotOff", target="m10"}', value: 1}
+      - {expr: 'ALERTS{job="a", target=""}', eval_time: 10m, exp_samples: []}
+      - {expr: *targets, eval_time: 105m, exp_samples: []}
+
+  - name: each trouble names its node, once, and ends with its series
+    interval: 1m
+    input_series:
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m0", trouble="blocked"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m1", trouble="maintenance"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m2", trouble="wrong_machine"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m3", trouble="drain_timeout"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m4", trouble="off"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m5", trouble="isolated"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m6", trouble="left_off"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m7", trouble="not_back"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_node_trouble{job="a", node="m8", trouble="unfenceable"}', values: 1x39 stale}
+      - {series: 'fencegate_controller_blocked_incidents{job="a", reason="Quorum"}', values: 1x39 0x70}
+      - {series: 'fencegate_controller_incidents_total{job="a", outcome="drain_timeout"}', values: 0 1x109}
+    promql_expr_test:
+      - expr: &nodes count by (alertname, node) (ALERTS{job="a", alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="FencegateRecoveryBlocked", node="m0"}', value: 1}
+          - {labels: '{alertname="FencegateRecoveryAwaitsMaintenance", node="m1"}', value: 1}
+          - {labels: '{alertname="FencegateWrongMachine", node="m2"}', value: 1}
+          - {labels: '{alertname="FencegateDrainTimeout", node="m3"}', value: 1}
+          - {labels: '{alertname="FencegateNodeFenced", node="m4"}', value: 1}
+          - {labels: '{alertname="FencegateNodeFenced", node="m5"}', value: 1}
+          - {labels: '{alertname="FencegateNodeLeftOff", node="m6"}', value: 1}
+          - {labels: '{alertname="FencegateNodeNotBack", node="m7"}', value: 1}
+          - {labels: '{alertname="FencegateNodeUnfenceable", node="m8"}', value: 1}
+      - {expr: 'ALERTS{job="a", node=""}', eval_time: 10m, exp_samples: []}
+      - {expr: *nodes, eval_time: 105m, exp_samples: []}
+
+  - name: a fence that the controller tells of is not told twice, and its machine stays off
+    interval: 1m
+    input_series:
+      - {series: 'fencegate_target_trouble{job="g", target="w1", trouble="off"}', values: 1x15 stale}
+      - {series: 'fencegate_controller_node_trouble{job="c", node="w1", trouble="off"}', values: _ 1x14 stale}
+      - {series: 'fencegate_controller_node_trouble{job="c", node="w1", trouble="left_off"}', values: _ 1x30}
+      - {series: 'fencegate_controller_node_trouble{job="c", node="w2", trouble="left_off"}', values: 1x3 stale}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{job!="", alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{labels: '{alertname="FencegateNodeFenced", node="w1"}', value: 1}]
+    alert_rule_test:
+      - alertname: FencegateNodeLeftOff
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: c, node: w1, severity: warning}
+            exp_annotations:
+              summary: w1 is left off after its fence. `fencegate on w1` starts it, if its target has that name.
+              runbook: docs/runbook.md#fencegatenodeleftoff
+
+  - name: a summary has the name, or reads well without
+    interval: 1m
+    input_series:
+      - {series: 'fencegate_target_trouble{job="new", target="w1", trouble="breach"}', values: 1x5}
+      - {series: 'fencegate_holds{job="new", state="breached"}', values: 1x5}
+      - {series: 'fencegate_holds{job="old", state="breached"}', values: 1x5}
+    alert_rule_test:
+      - alertname: FencegateBreach
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: new, target: w1, severity: critical}
+            exp_annotations: {summary: w1 came on while it was held off., runbook: docs/runbook.md#fencegatebreach}
+          - exp_labels: {job: old, severity: critical}
+            exp_annotations: {summary: A machine came on while it was held off., runbook: docs/runbook.md#fencegatebreach}
+
+  - name: a receiver restarts, one stays away, one refuses a message, and a file is wrong
+    interval: 1m
+    input_series:
+      - {series: 'fencegate_notify_receivers_failing{job="restarts"}', values: 1x5 0x20}
+      - {series: 'fencegate_notify_receivers_failing{job="away"}', values: 1x25}
+      - {series: 'fencegate_controller_notifications_dropped_total{job="refuses"}', values: 0 1x25}
+      - {series: 'fencegate_controller_config_last_reload_successful{job="wrong"}', values: 0x25}
+    promql_expr_test:
+      - expr: &undelivered count by (alertname, job) (ALERTS{job!="", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: *undelivered
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="FencegateGatewayNotificationsFailing", job="away"}', value: 1}
+          - {labels: '{alertname="FencegateControllerNotificationsFailing", job="refuses"}', value: 1}
+          - {labels: '{alertname="FencegateControllerNotificationsFailing", job="wrong"}', value: 1}

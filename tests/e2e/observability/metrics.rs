@@ -74,7 +74,7 @@ async fn metrics_follow_fences_holds_and_devices() {
 }
 
 #[tokio::test]
-async fn more_targets_and_more_of_callers_text_make_no_more_series() {
+async fn more_targets_and_more_of_callers_text_make_no_more_series_but_for_trouble() {
     let series_after_fencing = async |count| -> BTreeSet<String> {
         let rack = Rack::new(count).await;
         let mut config = rack.config();
@@ -88,7 +88,11 @@ async fn more_targets_and_more_of_callers_text_make_no_more_series() {
             );
         }
         scrape(&address).await;
-        scrape(&address).await.into_keys().collect()
+        let (named, others): (BTreeSet<_>, _) =
+            scrape(&address).await.into_keys().partition(|it| it.starts_with("target_trouble"));
+        let fenced = (0..count).map(|n| format!("target_trouble{{target=node-{n},trouble=off}}"));
+        assert_eq!(named, fenced.collect());
+        others
     };
     assert_eq!(series_after_fencing(1).await, series_after_fencing(5).await);
 }

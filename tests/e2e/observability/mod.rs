@@ -6,6 +6,8 @@ mod alerts;
 pub mod collector;
 mod logs;
 mod metrics;
+mod notify;
+pub mod receivers;
 mod secrets;
 mod traces;
 

@@ -117,3 +117,9 @@ providers:
 targets:
   - name: a
     devices: [{address: "aws:///eu-west-1a/i-0123456789abcdef0", credentials: aws, endpoint: "https://127.0.0.1"}]
+---
+targets: []
+notify:
+  - {url: "https://127.0.0.1/a", format: slack, events: [breach], labels: {site: a}, tls: {ca: ca.crt}}
+  - {urlFile: hook.url}
+  - {urlEnv: HOOK_URL}

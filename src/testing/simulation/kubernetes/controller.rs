@@ -28,6 +28,7 @@ pub async fn run(client: kube::Client, identity: String) {
         gateway: gateway::Gateway::new(Arc::new(Client)),
         metrics: metrics::Metrics::new().0,
         prober: Prober::new(started, 0, &mut <_>::default()),
+        notifier: Default::default(),
         own_node: None,
         started,
         wall_clock,
