@@ -34,7 +34,7 @@ pub fn load(text: &str) -> Result<Config, Mistake> {
     let (mut opener, mut warnings) = (registry.clone(), Warnings::default());
     let open = &mut |spec| opener.open(spec);
     let config = Config::read(text, &files, registry, open, &mut warnings)?;
-    Ok(Config { warnings: warnings.in_file("file"), ..config })
+    Ok(Config { warnings: warnings.list("file", |it| it.in_file("file")), ..config })
 }
 
 pub fn file(bytes: &[u8]) -> bool {

@@ -41,11 +41,6 @@ impl Warnings {
         self.0.entry(warning.text).or_insert((warning.line, 0)).1 += 1;
     }
 
-    #[allow(dead_code)]
-    pub fn in_file(self, file: &str) -> Vec<String> {
-        self.list(file, |warning| warning.in_file(file))
-    }
-
     /// `file` is the main one, and `locate` puts a warning's own file and line before it.
     pub fn list(self, file: &str, locate: impl Fn(Mistake) -> String) -> Vec<String> {
         let mut all: Vec<_> = self.0.into_iter().map(|(text, found)| (found, text)).collect();

@@ -1,6 +1,7 @@
 # Valid configurations that have every key between them. No file or variable that they name exists.
 listen: [unix:fencegate.sock, "127.0.0.1:7623"]
 metrics: 127.0.0.1:9623
+kdump: 127.0.0.1:7410
 state: state
 tls: {cert: server.crt, key: server.key, clientCa: ca.crt}
 clients: [{name: ops, role: Admin, selector: {rack: 7}}]
