@@ -29,7 +29,6 @@ use std::time::Duration;
 
 use self::access::Access;
 use self::address::Protocol;
-#[allow(unused_imports, reason = "for `init`")]
 pub(super) use self::bundle::{Bundle, bundle};
 use self::document::Document;
 use self::machines::MachineList;

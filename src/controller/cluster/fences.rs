@@ -1,12 +1,10 @@
-//! NodeFences, and their Events.
+//! NodeFences.
 
-use k8s_openapi::api::core::v1::ObjectReference;
+use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::runtime::events::{Event, EventType};
-use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::{ApiError, CALL_TIME, Cluster, annotation, clip, limited};
+use super::{ApiError, Cluster, annotation, clip};
 use crate::controller::crd::{NodeFence, NodeFenceSpec, Status};
 use crate::controller::rules::{Incident, Origin};
 
@@ -20,8 +18,6 @@ const OPENED: &str = "fencegate.io/opened";
 const HEALTHY_DELAY: &str = "remediation.medik8s.io/healthy-delay";
 const NODE_NAME: &str = "remediation.medik8s.io/node-name";
 const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
-/// The API server's limit.
-const MAX_NOTE_BYTES: usize = 1024;
 /// Leaves room for a suffix in a name of 253 bytes.
 const MAX_STEM_BYTES: usize = 240;
 
@@ -155,43 +151,6 @@ impl Fences<'_> {
             Preconditions { uid: fence.uid(), resource_version: fence.resource_version() };
         let params = DeleteParams::default().preconditions(preconditions);
         self.0.call(self.fences_beside(fence).delete(&fence.name_any(), &params)).await.map(drop)
-    }
-
-    /// Emits an Event in the background, so that it delays no recovery. With `on_node`, the Node
-    /// gets a copy.
-    pub fn emit_event(
-        &self,
-        fence: &NodeFence,
-        on_node: bool,
-        warning: bool,
-        reason: String,
-        message: &str,
-    ) {
-        let mut event = Event {
-            type_: if warning { EventType::Warning } else { EventType::Normal },
-            reason,
-            note: Some(clip(message, MAX_NOTE_BYTES)),
-            action: "Fence".into(),
-            secondary: None,
-        };
-        let (recorder, about) = (self.0.recorder.clone(), fence.object_ref(&()));
-        let status = fence.status.as_ref().filter(|it| on_node && !it.node_uid.is_empty());
-        let node = status.map(|status| ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Node".into()),
-            name: Some(status.node.clone()),
-            uid: Some(status.node_uid.clone()),
-            ..ObjectReference::default()
-        });
-        tokio::spawn(async move {
-            for object in [Some(&about), node.as_ref()].into_iter().flatten() {
-                if let Err(error) = limited(CALL_TIME, recorder.publish(&event, object)).await {
-                    return tracing::warn!("cannot emit the Event {}: {error}", event.reason);
-                }
-                // Or the recorder would count it as a repeat of an earlier incident's.
-                event.secondary = Some(about.clone());
-            }
-        });
     }
 }
 

@@ -2,6 +2,7 @@
 //! harm names the UID and version that it was decided on.
 
 mod access;
+mod events;
 mod fences;
 mod nodes;
 mod pods;
@@ -13,11 +14,11 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Api, ListParams};
-use kube::runtime::events::{Recorder, Reporter};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 pub use access::{access, of_plugin};
+pub use events::{Note, node_reference};
 pub use nodes::{AttachmentObject, Fenceable, LeaseObject, NodeObject, renewal_stored_at};
 pub use pods::{PodObject, TolerationSpec};
 
@@ -40,16 +41,14 @@ pub enum ApiError {
 pub struct Cluster {
     client: kube::Client,
     namespace: String,
-    recorder: Recorder,
+    pub events: events::Events,
     calls: Semaphore,
 }
 
 impl Cluster {
     pub fn new(client: kube::Client, namespace: String, identity: &str) -> Self {
-        let instance = Some(clip(identity, 128));
-        let reporter = Reporter { controller: "fencegate.io/controller".into(), instance };
-        let recorder = Recorder::new(client.clone(), reporter);
-        Self { client, namespace, recorder, calls: Semaphore::new(MAX_CALLS) }
+        let events = events::Events::new(client.clone(), identity);
+        Self { client, namespace, events, calls: Semaphore::new(MAX_CALLS) }
     }
 
     pub fn client(&self) -> kube::Client {

@@ -2,12 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Api;
-use kube::runtime::events::{Event, EventType};
 
-use super::{ApiError, CALL_TIME, Cluster, annotation, clip, limited};
+use super::{ApiError, Cluster, Note, annotation, clip, node_reference};
 use crate::controller::rules::{ANNOUNCEMENT, MaintenanceLease, Marks, Node};
 
 const KURED: &str = "weave.works/kured-reboot-in-progress";
@@ -52,26 +50,9 @@ impl Reboots<'_> {
         let is_new = before.is_none_or(|it| it.reboot.announcement != node.reboot.announcement);
         let Some(mistake) = node.reboot.announced(now).err().filter(|_| is_new) else { return };
         tracing::warn!(node = node.name, "{mistake}");
-        let event = Event {
-            type_: EventType::Warning,
-            reason: "InvalidAnnouncement".into(),
-            note: Some(mistake),
-            action: "Reboot".into(),
-            secondary: None,
-        };
-        let about = ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Node".into()),
-            name: Some(node.name.clone()),
-            uid: Some(node.uid.clone()),
-            ..ObjectReference::default()
-        };
-        let recorder = self.0.recorder.clone();
-        tokio::spawn(async move {
-            if let Err(error) = limited(CALL_TIME, recorder.publish(&event, &about)).await {
-                tracing::warn!("cannot emit the Event {}: {error}", event.reason);
-            }
-        });
+        let reason = "InvalidAnnouncement".into();
+        let note = Note { is_warning: true, action: "Reboot", reason, message: &mistake };
+        self.0.events.emit(vec![node_reference(&node.name, &node.uid)], note);
     }
 }
 

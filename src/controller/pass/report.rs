@@ -1,5 +1,8 @@
 //! Tells the log, Kubernetes Events, webhooks, the metrics and the trace how an incident has moved.
 
+use kube::Resource;
+
+use crate::controller::cluster::{Note, node_reference};
 use crate::controller::crd::{Kind, NodeFence, Phase, Reason, Status};
 use crate::controller::rules::{Incident, Step};
 use crate::controller::{Controller, news};
@@ -17,14 +20,14 @@ pub fn change(controller: &Controller, fence: &NodeFence, before: Option<&Status
             true => tracing::warn!(node = after.node, "{reason}: {message}"),
             false => tracing::info!(node = after.node, "{reason}: {message}"),
         }
-        let on_node = !MINOR.contains(reason);
-        controller.cluster.fences().emit_event(
-            fence,
-            on_node,
-            warning,
-            reason.to_string(),
-            message,
-        );
+        let mut about = vec![fence.object_ref(&())];
+        let is_on_node = !MINOR.contains(reason) && !after.node_uid.is_empty();
+        about.extend(is_on_node.then(|| node_reference(&after.node, &after.node_uid)));
+        let (is_warning, reason) = (warning, reason.to_string());
+        controller
+            .cluster
+            .events
+            .emit(about, Note { is_warning, action: "Fence", reason, message });
     };
     if before.is_none_or(|before| before.reason != after.reason) {
         let warning = after.is(Kind::Blocked) || after.reason == Reason::LeftOff;

@@ -15,7 +15,6 @@ use crate::kubernetes::lab::{Controller, Fate, Host, Lab, ROOM};
 const STOCK_WATCH: Duration = Duration::from_secs(7 * 60);
 /// For the last of the clusters to start, and for a controller to reach every node.
 const SETTLING: Duration = Duration::from_secs(15);
-const FIRST_PROBES: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Victims {
@@ -73,8 +72,8 @@ async fn repeat(failure: &'static str, policy: Value, victims: Victims, fail: fn
     for (node, next) in nodes.iter().zip(nodes.iter().skip(1).chain([&SPARE])) {
         let mut standby = None;
         if victims == Victims::Leaders {
-            standby = Some(controller_on(&lab, next).await);
-            sleep(FIRST_PROBES).await;
+            let running = nodes.len() + 1 - timelines.len();
+            standby.insert(controller_on(&lab, next).await).has_probes("answering", running).await;
         }
         random_pause().await;
         if let Some(standby) = standby {
