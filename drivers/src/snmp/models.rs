@@ -167,17 +167,25 @@ impl Model {
         oid(ENTERPRISES, &Vec::from_iter(column.iter().copied().chain(index)))
     }
 
+    /// Whether an off could not be told from a power cycle, for want of the second column.
+    pub(super) fn lacks_second(&self, second: &Value) -> bool {
+        self.steady.is_some() && second.as_i32().is_none()
+    }
+
     pub(super) fn power(&self, state: &Value, second: &Value) -> Power {
-        let is_steady = match (self.steady, second) {
-            (None, _) | (_, Value::NoSuchObject | Value::NoSuchInstance) => true,
-            (Some((_, steady)), _) => second.as_i32().is_some_and(|it| steady.contains(&it)),
+        let is_steady = match self.steady {
+            None => Some(true),
+            Some((_, steady)) => second.as_i32().map(|it| steady.contains(&it)),
         };
         match state {
-            Value::Integer(state) if self.off.contains(state) && is_steady => Power::Off,
+            Value::Integer(state) if self.off.contains(state) => match is_steady {
+                Some(true) => Power::Off,
+                Some(false) => Power::Changing,
+                // The account's view may hide the column, and with it a power cycle.
+                None => Power::Unknown,
+            },
             Value::Integer(state) if self.on.contains(state) => Power::On,
-            Value::Integer(it) if self.off.contains(it) || self.changing.contains(it) => {
-                Power::Changing
-            }
+            Value::Integer(state) if self.changing.contains(state) => Power::Changing,
             _ => Power::Unknown,
         }
     }

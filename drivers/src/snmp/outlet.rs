@@ -32,6 +32,8 @@ struct Status {
     state: String,
     /// Fit to show.
     name: String,
+    /// The object that must agree with an off, if the PDU does not show it.
+    hidden: Option<Oid>,
 }
 
 impl Outlet {
@@ -112,7 +114,8 @@ impl Outlet {
             ));
         }
         let code = state.as_i32().map_or("no number".into(), |code| code.to_string());
-        Ok(Status { model, power: model.power(state, second), state: code, name: shown })
+        let hidden = model.lacks_second(second).then(|| model.objects(self.position())[2].clone());
+        Ok(Status { model, power: model.power(state, second), state: code, name: shown, hidden })
     }
 }
 
@@ -123,9 +126,10 @@ impl Driver for Outlet {
     }
 
     async fn read(&self, call: &Call) -> Result<Reading, Error> {
-        let Status { model, power, state, .. } =
+        let Status { model, power, state, hidden, .. } =
             self.status(&self.agent.session(call).await?).await?;
-        let raw = format!("{} state {state}", model.title);
+        let lack = hidden.map(|oid| format!(", but {oid} is not shown")).unwrap_or_default();
+        let raw = format!("{} state {state}{lack}", model.title);
         Ok(Reading::new(power, &raw, Identity::default(), self.profile.place.clone()))
     }
 
@@ -141,7 +145,18 @@ impl Driver for Outlet {
     }
 
     async fn check(&self, call: &Call) -> Result<Permission, Error> {
-        let Status { model, name, .. } = self.status(&self.agent.session(call).await?).await?;
+        let Status { model, name, hidden, .. } =
+            self.status(&self.agent.session(call).await?).await?;
+        if let Some(oid) = hidden {
+            let message = format!(
+                "an off cannot be confirmed: this {} does not show {oid}, which tells an off from \
+                 a power cycle",
+                model.title
+            );
+            return Err(Error::new(ErrorKind::Refused, message).with_remedy(
+                "let the account read it, or update the firmware, or use an agent:// feed",
+            ));
+        }
         Ok(Permission::Unverified(format!(
             "this {} calls the outlet `{name}`; only a write can show that the account may write",
             model.title

@@ -25,26 +25,36 @@ pub struct Model {
     switch: [(i32, &'static str, i32); 2],
     /// Other states, none of which is off.
     others: &'static [i32],
+    /// The object that must agree with an off: its value if it does, and one if it does not.
+    second: Option<(&'static str, i32, i32)>,
 }
 
 #[rustfmt::skip]
 pub const MODELS: [Model; 8] = [
     Model { id: "318.1.3.4.5", name: "318.1.1.12.3.5.1.1.2.7", state: "318.1.1.12.3.5.1.1.4.7", others: &[0, 3],
-        switch: [(2, "318.1.1.12.3.3.1.1.4.7", 2), (1, "318.1.1.12.3.3.1.1.4.7", 1)] },
+        switch: [(2, "318.1.1.12.3.3.1.1.4.7", 2), (1, "318.1.1.12.3.3.1.1.4.7", 1)],
+        second: Some(("318.1.1.12.3.5.1.1.5.7", 2, 1)) },
     Model { id: "318.1.3.4.6", name: "318.1.1.26.9.2.3.1.3.7", state: "318.1.1.26.9.2.3.1.5.7", others: &[0, 3],
-        switch: [(1, "318.1.1.26.9.2.4.1.5.7", 2), (2, "318.1.1.26.9.2.4.1.5.7", 1)] },
+        switch: [(1, "318.1.1.26.9.2.4.1.5.7", 2), (2, "318.1.1.26.9.2.4.1.5.7", 1)],
+        second: Some(("318.1.1.26.9.2.3.1.6.7", 2, 3)) },
     Model { id: "318.1.3.4.1", name: "318.1.1.4.4.2.1.4.7", state: "318.1.1.4.4.2.1.3.7", others: &[3, 4],
-        switch: [(2, "318.1.1.4.4.2.1.3.7", 2), (1, "318.1.1.4.4.2.1.3.7", 1)] },
+        switch: [(2, "318.1.1.4.4.2.1.3.7", 2), (1, "318.1.1.4.4.2.1.3.7", 1)],
+        second: Some(("318.1.1.4.4.2.1.2.7", 2, 1)) },
     Model { id: "534.6.6.7", name: "534.6.6.7.6.1.1.3.0.7", state: "534.6.6.7.6.6.1.2.0.7", others: &[2, 3],
-        switch: [(0, "534.6.6.7.6.6.1.3.0.7", 0), (1, "534.6.6.7.6.6.1.4.0.7", 0)] },
+        switch: [(0, "534.6.6.7.6.6.1.3.0.7", 0), (1, "534.6.6.7.6.6.1.4.0.7", 0)],
+        second: None },
     Model { id: "13742.6", name: "13742.6.3.5.3.1.3.1.7", state: "13742.6.4.1.2.1.3.1.7", others: &[-1, 0, 2],
-        switch: [(8, "13742.6.4.1.2.1.2.1.7", 0), (7, "13742.6.4.1.2.1.2.1.7", 1)] },
+        switch: [(8, "13742.6.4.1.2.1.2.1.7", 0), (7, "13742.6.4.1.2.1.2.1.7", 1)],
+        second: None },
     Model { id: "1718.3", name: "1718.3.2.3.1.3.1.1.7", state: "1718.3.2.3.1.5.1.1.7", others: &[2, 3, 4, 6],
-        switch: [(0, "1718.3.2.3.1.11.1.1.7", 2), (1, "1718.3.2.3.1.11.1.1.7", 1)] },
+        switch: [(0, "1718.3.2.3.1.11.1.1.7", 2), (1, "1718.3.2.3.1.11.1.1.7", 1)],
+        second: Some(("1718.3.2.3.1.10.1.1.7", 4, 8)) },
     Model { id: "1718.4", name: "1718.4.1.8.2.1.3.1.1.7", state: "1718.4.1.8.5.1.1.1.1.7", others: &[0, 8, 9, 12],
-        switch: [(10, "1718.4.1.8.5.1.2.1.1.7", 2), (11, "1718.4.1.8.5.1.2.1.1.7", 1)] },
+        switch: [(10, "1718.4.1.8.5.1.2.1.1.7", 2), (11, "1718.4.1.8.5.1.2.1.1.7", 1)],
+        second: Some(("1718.4.1.8.3.1.1.1.1.7", 2, 1)) },
     Model { id: "3808.1.1.3", name: "3808.1.1.3.3.5.1.1.2.7", state: "3808.1.1.3.3.5.1.1.4.7", others: &[0, 3],
-        switch: [(2, "3808.1.1.3.3.3.1.1.4.7", 2), (1, "3808.1.1.3.3.3.1.1.4.7", 1)] },
+        switch: [(2, "3808.1.1.3.3.3.1.1.4.7", 2), (1, "3808.1.1.3.3.3.1.1.4.7", 1)],
+        second: Some(("3808.1.1.3.3.5.1.1.5.7", 2, 1)) },
 ];
 
 fn private(oid: &str) -> String {
@@ -54,6 +64,13 @@ fn private(oid: &str) -> String {
 impl Model {
     /// Makes `pdu` one of these, with an outlet that is on and named `web 1`.
     pub fn install(&self, pdu: &Snmpd) {
+        if let Some((second, steady, _)) = self.second {
+            pdu.put(&private(second), "integer", steady);
+        }
+        self.install_without_second(pdu);
+    }
+
+    fn install_without_second(&self, pdu: &Snmpd) {
         pdu.put(&private(self.name), "string", "web 1");
         for (state, command, value) in self.switch {
             pdu.allow(&private(command), value, &[(&private(self.state), state)]);
@@ -124,6 +141,15 @@ async fn only_the_right_outlets_off_of_a_known_model_is_off() {
     let outlet = at("outlet=7&name=web+1");
     // The PDU is swapped each time, and the last one's objects stay, saying off.
     for model in &MODELS {
+        if let Some((second, _, unsteady)) = model.second {
+            model.install_without_second(&pdu);
+            model.set_on(&pdu, false);
+            assert_eq!(power(&outlet).await, Ok(Power::Unknown), "{}", model.id);
+            fails(outlet.check(&call()).await, ErrorKind::Refused, second);
+            // In the middle of a power cycle, or commanded off with a relay that is not.
+            pdu.put(&private(second), "integer", unsteady);
+            assert_eq!(power(&outlet).await, Ok(Power::Changing), "{}", model.id);
+        }
         model.install(&pdu);
         assert_eq!(power(&outlet).await, Ok(Power::On), "{}", model.id);
         for state in model.others {
@@ -136,17 +162,8 @@ async fn only_the_right_outlets_off_of_a_known_model_is_off() {
             assert_eq!(model.is_on(&pdu).await, to == Switch::On);
         }
     }
-    // In the middle of a power cycle, or commanded off with a relay that is not.
-    for (id, second, value) in [
-        ("318.1.3.4.5", "318.1.1.12.3.5.1.1.5.7", 1),
-        ("1718.3", "1718.3.2.3.1.10.1.1.7", 8),
-        ("1718.4", "1718.4.1.8.3.1.1.1.1.7", 1),
-    ] {
-        pdu.put(SYS_OBJECT_ID, "objectid", private(id));
-        pdu.put(&private(second), "integer", value);
-        assert_eq!(power(&outlet).await, Ok(Power::Changing));
-    }
 
+    pdu.put(SYS_OBJECT_ID, "objectid", private("1718.4"));
     pdu.put(&private("1718.4.1.8.5.1.1.2.1.7"), "integer", 11);
     assert_eq!(power(&at("outlet=7&unit=2")).await, Ok(Power::On));
     fails(power(&at("outlet=7&unit=1")).await, ErrorKind::Refused, "leave `unit` out");
