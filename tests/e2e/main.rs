@@ -21,6 +21,7 @@ mod compatibility;
 mod configuration;
 mod crash_dump;
 mod descriptors;
+mod diagnostics;
 mod durability;
 mod ec2;
 mod failover;

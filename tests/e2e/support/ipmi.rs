@@ -96,6 +96,7 @@ impl IpmiSim {
         );
         let emulation = "mc_setbmc 0x20
              mc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02
+             sel_enable 0x20 1000 0x0a
              mc_enable 0x20\n";
         let chassis = "#!/bin/sh
              case \"$1 $2 $3\" in
