@@ -4,9 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::observed::Observed;
 use crate::repoll::repoll;
 use crate::{Error, ErrorKind};
 
@@ -31,7 +31,7 @@ pub struct Call {
     is_login_proven: bool,
     /// The longest that all of the requests may take together.
     total: Duration,
-    clock: watch::Sender<Clock>,
+    clock: Observed<Clock>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +75,7 @@ impl Call {
             answered: Duration::ZERO,
             longest_wait: Duration::ZERO,
         };
-        Self { urgency, is_login_proven: false, total: limit, clock: watch::Sender::new(clock) }
+        Self { urgency, is_login_proven: false, total: limit, clock: Observed::new(clock) }
     }
 
     /// Starts the limit anew with each request that the device [`answered`](Self::answered),
@@ -101,7 +101,7 @@ impl Call {
     /// Notes that an unanswered request is being put again. The device may only be slow, and
     /// still at work on the first, so the repeat gets half of all the time that there is.
     pub(crate) fn repeating(&self) {
-        self.clock.send_modify(|clock| clock.limit = clock.limit.max(self.total / 2));
+        self.clock.change(|clock| clock.limit = clock.limit.max(self.total / 2));
     }
 
     /// Who is waiting.
@@ -112,12 +112,12 @@ impl Call {
     /// A time before which no request of this call had gone out.
     #[doc(hidden)]
     pub fn began(&self) -> Instant {
-        self.clock.borrow().began
+        self.clock.lock().began
     }
 
     /// How much of the limit is left.
     pub fn remaining(&self) -> Duration {
-        let clock = *self.clock.borrow();
+        let clock = *self.clock.lock();
         let in_all = self.total.saturating_sub(clock.device_time());
         in_all.min(clock.limit.saturating_sub(clock.silence()))
     }
@@ -125,7 +125,7 @@ impl Call {
     /// Notes that the device has answered one request of this call, with whatever result.
     #[doc(hidden)]
     pub fn answered(&self) {
-        self.clock.send_modify(|clock| {
+        self.clock.change(|clock| {
             clock.longest_wait = clock.longest_wait.max(clock.silence());
             clock.answered = clock.device_time();
         });
@@ -134,26 +134,26 @@ impl Call {
     /// The device's time so far, without the time in the gateway's own queues.
     #[doc(hidden)]
     pub fn device_time(&self) -> Duration {
-        self.clock.borrow().device_time()
+        self.clock.lock().device_time()
     }
 
     /// The device's time since its latest answer, or since the call began.
     #[doc(hidden)]
     pub fn silence(&self) -> Duration {
-        self.clock.borrow().silence()
+        self.clock.lock().silence()
     }
 
     /// The longest that the device has taken over one request, the open one included.
     #[doc(hidden)]
     pub fn longest_wait(&self) -> Duration {
-        let clock = self.clock.borrow();
+        let clock = self.clock.lock();
         clock.longest_wait.max(clock.silence())
     }
 
     /// Returns once the call is waiting in one of the gateway's own queues.
     #[doc(hidden)]
     pub async fn queued(&self) {
-        self.clock.subscribe().wait_for(|clock| clock.pauses > 0).await.ok();
+        self.clock.until(|clock| clock.pauses > 0).await;
     }
 
     /// Runs a driver's method, and drops it when the limit is spent.
@@ -167,7 +167,7 @@ impl Call {
             Either::Right(_) => Err(Error::new(
                 ErrorKind::TimedOut,
                 match self.device_time() < self.total {
-                    true => format!("no answer within {:?}", self.clock.borrow().limit),
+                    true => format!("no answer within {:?}", self.clock.lock().limit),
                     false => format!("no answer within {:?}", self.total),
                 },
             )
@@ -180,7 +180,7 @@ impl Call {
     /// Waits for something of the gateway's own, with the clock stopped.
     #[doc(hidden)]
     pub async fn off_the_clock<T>(&self, wait: impl Future<Output = T>) -> T {
-        self.clock.send_modify(|clock| {
+        self.clock.change(|clock| {
             if clock.pauses == 0 {
                 clock.spent += clock.running_since.elapsed();
             }
@@ -192,14 +192,14 @@ impl Call {
 
     /// Takes time off the clock that has turned out not to be the device's.
     pub(crate) fn give_back(&self, time: Duration) {
-        self.clock.send_modify(|clock| clock.given_back += time);
+        self.clock.change(|clock| clock.given_back += time);
     }
 
     /// Notes that a request has left the rate limiter. Every request must pass
     /// here, or none, since the first marks when the call [`began`](Self::began).
     #[doc(hidden)]
     pub fn admitted(&self) {
-        self.clock.send_modify(|clock| {
+        self.clock.change(|clock| {
             if !clock.admitted {
                 clock.admitted = true;
                 clock.began = Instant::now();
@@ -207,14 +207,13 @@ impl Call {
         });
     }
 
+    /// The end only ever moves further away, so one timer serves all requests before it.
     async fn expired(&self) {
-        let mut changes = self.clock.subscribe();
         loop {
-            let paused = changes.borrow_and_update().pauses > 0;
-            tokio::select! {
-                biased;
-                _ = changes.changed() => {}
-                () = sleep(self.remaining()), if !paused => return,
+            self.clock.until(|clock| clock.pauses == 0).await;
+            sleep(self.remaining()).await;
+            if self.remaining().is_zero() && self.clock.lock().pauses == 0 {
+                return;
             }
         }
     }
@@ -224,7 +223,7 @@ struct Resume<'a>(&'a Call);
 
 impl Drop for Resume<'_> {
     fn drop(&mut self) {
-        self.0.clock.send_modify(|clock| {
+        self.0.clock.change(|clock| {
             clock.pauses -= 1;
             clock.running_since = Instant::now();
         });

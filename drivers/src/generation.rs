@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Weak};
 
 use aws_lc_rs::digest::{Context, SHA256};
@@ -23,11 +24,57 @@ pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
     digest
 }
 
+/// The objects that drivers share. One table serves every generation, so that a reload needs
+/// no second one. Each has the number of the latest generation that has asked for it.
+#[derive(Default)]
+pub(crate) struct SharedObjects {
+    objects: HashMap<Digest, (Arc<dyn Any + Send + Sync>, u32)>,
+    latest: u32,
+}
+
+/// A generation's number, and that of the one whose objects it inherits.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lineage {
+    own: u32,
+    parent: u32,
+}
+
+impl SharedObjects {
+    pub(crate) fn key<T: Any>(parts: &[&[u8]]) -> Digest {
+        let kind = BuildHasherDefault::<DefaultHasher>::default().hash_one(TypeId::of::<T>());
+        digest([&kind.to_le_bytes()[..]].into_iter().chain(parts.iter().copied()))
+    }
+
+    pub(crate) fn child_of(&mut self, parent: Lineage) -> Lineage {
+        self.latest = self.latest.saturating_add(1);
+        Lineage { own: self.latest, parent: parent.own }
+    }
+
+    pub(crate) fn find<T: Any + Send + Sync>(
+        &mut self,
+        key: &Digest,
+        by: Lineage,
+    ) -> Option<Arc<T>> {
+        let (object, asked) = self.objects.get_mut(key).filter(|(_, asked)| *asked >= by.parent)?;
+        *asked = by.own.max(*asked);
+        Arc::clone(object).downcast().ok()
+    }
+
+    pub(crate) fn insert(&mut self, key: Digest, object: Arc<dyn Any + Send + Sync>, by: Lineage) {
+        self.objects.insert(key, (object, by.own));
+    }
+
+    /// Drops what `heir` cannot inherit. The rest may yet be asked for, by its providers.
+    pub(crate) fn pass_to(&mut self, heir: Lineage) {
+        self.objects.retain(|_, (_, asked)| *asked >= heir.parent);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Generation {
-    pub(crate) shared: HashMap<(TypeId, Digest), Arc<dyn Any + Send + Sync>>,
     /// By their specs. Weak, because a provider opens one for any name that a caller makes up.
     drivers: HashMap<Digest, Weak<dyn Driver>>,
+    /// Only of the endpoints that have a limit of their own, or are to lose one.
     limits: HashMap<String, (Arc<Limiter>, Option<RateLimit>)>,
     /// Its configuration may yet be rejected, so it must not change a limiter that is in use.
     is_tentative: bool,
@@ -58,6 +105,9 @@ impl Generation {
 
     /// Of several limits for an endpoint, the lowest rate and the smallest burst hold.
     pub(crate) fn limit(&mut self, endpoint: &str, limiter: &Arc<Limiter>, new: Option<RateLimit>) {
+        if new.is_none() && !limiter.is_configured() {
+            return;
+        }
         let (_, strictest) =
             self.limits.entry(endpoint.into()).or_insert_with(|| (Arc::clone(limiter), None));
         *strictest = strictest.iter().copied().chain(new).reduce(|known, new| RateLimit {

@@ -60,6 +60,7 @@ mod json;
 mod libvirt;
 mod limiter;
 mod login;
+mod observed;
 mod provider;
 mod provider_id;
 mod redfish;

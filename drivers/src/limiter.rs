@@ -90,6 +90,10 @@ impl Limiter {
         }
     }
 
+    pub(crate) fn is_configured(&self) -> bool {
+        self.state.lock().configured.is_some()
+    }
+
     /// Obeys a `Retry-After`: nothing goes to the endpoint for that long.
     pub(crate) fn pause(&self, time: Duration) {
         let mut state = self.state.lock();

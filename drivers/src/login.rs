@@ -10,9 +10,9 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use crate::observed::Observed;
 use crate::{Call, Error, ErrorKind, Urgency};
 
 /// Below the rate at which BMCs lock an account, yet within a fence's default deadline.
@@ -26,7 +26,7 @@ const QUICK_RETRIES: u32 = 2;
 const FENCING_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(crate) struct LoginGuard(watch::Sender<State>);
+pub(crate) struct LoginGuard(Observed<State>);
 
 #[derive(Default)]
 struct State {
@@ -68,7 +68,7 @@ impl LoginGuard {
         loop {
             let result = work().await;
             let was_rejected = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Auth);
-            if !was_rejected || retries == QUICK_RETRIES || !self.0.borrow().may_retry_quickly() {
+            if !was_rejected || retries == QUICK_RETRIES || !self.0.lock().may_retry_quickly() {
                 return result;
             }
             retries += 1;
@@ -77,21 +77,22 @@ impl LoginGuard {
 
     /// Whether the device took the credentials the last time that it judged them.
     pub(crate) fn is_accepted(&self) -> bool {
-        matches!(self.0.borrow().verdict, Verdict::Accepted)
+        matches!(self.0.lock().verdict, Verdict::Accepted)
     }
 
     /// Waits for this call's turn. Call it before the rate limiter.
     pub(crate) async fn attempt(&self, call: &Call) -> Result<Attempt<'_>, Error> {
         let urgency = call.urgency();
         let patience = Instant::now() + FENCING_PATIENCE;
-        let mut changes = self.0.subscribe();
         let mut first_awaited = None;
         loop {
             let mut quick_retry_at = None;
             let may_overtake = urgency == Urgency::Fencing && Instant::now() >= patience;
             let mut turn = Ok(None);
             let mut awaited = None;
-            self.0.send_if_modified(|state| {
+            let changed = self.0.changed();
+            {
+                let mut state = self.0.lock();
                 state.was_ever_accepted |= call.is_login_proven();
                 match state.trial {
                     _ if matches!(state.verdict, Verdict::Accepted) => {}
@@ -103,8 +104,7 @@ impl LoginGuard {
                     }
                     _ => turn = state.begin_trial(urgency).map(Some),
                 }
-                false
-            });
+            }
             if let Some(due) = quick_retry_at {
                 call.off_the_clock(sleep_until(due)).await;
                 continue;
@@ -114,7 +114,7 @@ impl LoginGuard {
             };
             let wait = async {
                 tokio::select! {
-                    _ = changes.changed() => {}
+                    () = changed => {}
                     () = sleep_until(patience), if urgency == Urgency::Fencing && !may_overtake => {}
                 }
             };
@@ -179,23 +179,23 @@ impl Attempt<'_> {
 
     /// Whether the credentials were rejected the last time.
     pub(crate) fn follows_rejection(&self) -> bool {
-        matches!(self.guard.0.borrow().verdict, Verdict::Rejected { .. })
+        matches!(self.guard.0.lock().verdict, Verdict::Rejected { .. })
     }
 
     /// Whether the credentials have worked before, so that a rejection is tried again at once.
     pub(crate) fn is_proven(&self) -> bool {
-        self.guard.0.borrow().was_ever_accepted
+        self.guard.0.lock().was_ever_accepted
     }
 
     /// Whether this is one of the quick retries of credentials that have worked before.
     pub(crate) fn is_quick_retry(&self) -> bool {
-        self.guard.0.borrow().may_retry_quickly()
+        self.guard.0.lock().may_retry_quickly()
     }
 
     /// The device gave something that needs a login.
     pub(crate) fn accepted(self) {
         if self.is_trial() {
-            self.guard.0.send_modify(|state| {
+            self.guard.0.change(|state| {
                 (state.verdict, state.was_ever_accepted) = (Verdict::Accepted, true);
             });
         }
@@ -203,7 +203,7 @@ impl Attempt<'_> {
 
     /// The device rejected the credentials. Returns the error for the caller.
     pub(crate) fn rejected(self, cause: &str) -> Error {
-        self.guard.0.send_modify(|state| {
+        self.guard.0.change(|state| {
             // Requests that were on their way together are one rejection.
             let times = match state.verdict {
                 Verdict::Rejected { times, .. } => times.saturating_add(self.is_trial().into()),
@@ -212,13 +212,13 @@ impl Attempt<'_> {
             state.verdict =
                 Verdict::Rejected { cause: cause.into(), times, last_try: Instant::now() };
         });
-        let state = self.guard.0.borrow();
+        let state = self.guard.0.lock();
         state.refusal(self.urgency).unwrap_or_else(|| state.error(cause))
     }
 
     /// The session has lapsed, so the next attempt is a trial and can log in.
     pub(crate) fn lapsed(self) {
-        self.guard.0.send_modify(|state| {
+        self.guard.0.change(|state| {
             if matches!(state.verdict, Verdict::Accepted) {
                 state.verdict = Verdict::Unproven;
             }
@@ -234,7 +234,7 @@ impl Attempt<'_> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         let Some(own) = self.trial else { return };
-        self.guard.0.send_modify(|state| {
+        self.guard.0.change(|state| {
             state.trial.take_if(|(number, _)| *number == own);
             if let Verdict::Rejected { last_try, .. } = &mut state.verdict
                 && self.counts_as_try

@@ -1,6 +1,6 @@
 //! Opens drivers by address.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::barrier::KEYRING;
 #[cfg(feature = "ceph")]
 use crate::ceph::open as open_ceph;
 use crate::environment::Environment;
-use crate::generation::{Generation, digest};
+use crate::generation::{Generation, Lineage, SharedObjects};
 use crate::limiter::Limiter;
 use crate::{
     BACKENDS, Barrier, Behind, CredentialKeys, DeviceSpec, Driver, RateLimit, SpecError, SpecField,
@@ -24,6 +24,8 @@ use crate::{
 pub struct Registry {
     own: Arc<Mutex<Generation>>,
     previous: Arc<Mutex<Generation>>,
+    objects: Arc<Mutex<SharedObjects>>,
+    lineage: Lineage,
     pub(crate) environment: Environment,
 }
 
@@ -49,6 +51,8 @@ impl Registry {
         Self {
             own: Arc::new(Generation::tentative().into()),
             previous: Arc::clone(&self.own),
+            objects: Arc::clone(&self.objects),
+            lineage: self.objects.lock().child_of(self.lineage),
             environment: self.environment.clone(),
         }
     }
@@ -57,6 +61,7 @@ impl Registry {
     #[doc(hidden)]
     pub fn take_over(&self) {
         self.own.lock().commit();
+        self.objects.lock().pass_to(self.lineage);
     }
 
     /// Opens the driver that the address names. It contacts nothing, and needs no runtime.
@@ -155,17 +160,16 @@ impl Registry {
         key: &[&[u8]],
         make: impl FnOnce() -> T,
     ) -> Arc<T> {
-        let key = (TypeId::of::<T>(), digest(key.iter().copied()));
-        let find = |generation: &Mutex<Generation>| {
-            generation.lock().shared.get(&key).cloned()?.downcast::<T>().ok()
-        };
-        if let Some(known) = find(&self.own) {
+        let key = SharedObjects::key::<T>(key);
+        if let Some(known) = self.objects.lock().find(&key, self.lineage) {
             return known;
         }
         // Made outside the lock, so a clone may have got there first.
-        let made = find(&self.previous).unwrap_or_else(|| Arc::new(make()));
-        let kept = self.own.lock().shared.entry(key).or_insert_with(|| made.clone()).clone();
-        kept.downcast().unwrap_or(made)
+        let (made, mut objects) = (Arc::new(make()), self.objects.lock());
+        objects.find(&key, self.lineage).unwrap_or_else(|| {
+            objects.insert(key, made.clone(), self.lineage);
+            made
+        })
     }
 }
 
@@ -186,4 +190,27 @@ fn unknown_scheme(scheme: &str) -> SpecError {
     };
     let schemes: Vec<&str> = BACKENDS.iter().flat_map(|backend| backend.schemes).copied().collect();
     SpecError::new(SpecField::Address, format!("{cause}; use one of {}", schemes.join(", ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_lasts_while_each_generation_in_force_asks_for_it() {
+        let mut first = Registry::default();
+        let [kept, dropped] = [b"kept", b"gone"].map(|key| first.shared(&[key], || 1u8));
+        assert_eq!(*first.shared(&[b"kept"], || 2u16), 2);
+        // One that is rejected costs the others nothing.
+        drop(first.successor());
+        let mut second = first.successor();
+        second.take_over();
+        assert!(Arc::ptr_eq(&kept, &second.shared(&[b"kept"], || 2u8)));
+
+        let mut third = second.successor();
+        assert_eq!([b"kept", b"gone"].map(|key| *third.shared(&[key], || 3u8)), [1, 3]);
+        assert_eq!(Arc::strong_count(&dropped), 1);
+        third.successor().successor().take_over();
+        assert_eq!(Arc::strong_count(&kept), 1);
+    }
 }

@@ -1,5 +1,7 @@
 //! Takes secrets out of a device's text, which may echo what it was sent.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -9,7 +11,7 @@ const MAX_QUOTE_BYTES: usize = 300;
 
 #[derive(Default)]
 pub(crate) struct Secrets {
-    lasting: Vec<SecretString>,
+    lasting: Arc<[SecretString]>,
     tokens: Mutex<Vec<SecretString>>,
 }
 
@@ -23,12 +25,19 @@ impl Secrets {
         let xml = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let mut forms = vec![secret.to_owned(), json, url, xml];
         forms.dedup();
-        self.lasting.extend(forms.into_iter().map(SecretString::from));
+        let forms = forms.into_iter().map(SecretString::from);
+        self.lasting = self.lasting.iter().cloned().chain(forms).collect();
         self
+    }
+
+    /// The same passwords and keys, for a device that has tokens of its own.
+    pub(crate) fn without_tokens(&self) -> Self {
+        Self { lasting: Arc::clone(&self.lasting), tokens: Mutex::default() }
     }
 
     pub(crate) fn add_token(&self, token: &str) {
         let mut tokens = self.tokens.lock();
+        tokens.reserve_exact(1);
         tokens.insert(0, token.into());
         tokens.truncate(REMEMBERED_TOKENS);
     }

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::connection::{Connection, Origin};
+use crate::observed::Observed;
 use crate::{Call, Urgency, descriptors};
 
 /// Outlasts the pause between a fence's readings, also on a busy gateway, where a
@@ -32,7 +32,7 @@ const FENCING_GAP: Duration = Duration::from_secs(2);
 pub(super) struct Endpoint {
     state: Mutex<State>,
     /// When the request was sent that got the latest slow reply.
-    slow_replies: watch::Sender<Option<Instant>>,
+    slow_replies: Observed<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -60,13 +60,14 @@ impl Endpoint {
     /// Renews `call`'s limit with each slow reply to a request from before `sent`. A device that
     /// serves one request at a time is not silent while it works through those ahead of this one.
     pub(super) async fn renew_while_queued(&self, sent: Instant, call: &Call) -> Infallible {
-        let mut replies = self.slow_replies.subscribe();
-        while replies.changed().await.is_ok() {
-            if replies.borrow().is_some_and(|other| other <= sent) {
+        let mut changed = self.slow_replies.changed();
+        loop {
+            changed.await;
+            changed = self.slow_replies.changed();
+            if self.slow_replies.lock().is_some_and(|other| other <= sent) {
                 call.answered();
             }
         }
-        std::future::pending().await
     }
 
     /// Closes the idle connection, if it is `owner`'s.
@@ -147,7 +148,7 @@ impl<'a> InFlight<'a> {
         connection.replies += 1;
         self.endpoint.state.lock().reply_time = sent.elapsed();
         if self.endpoint.is_slow() {
-            self.endpoint.slow_replies.send_replace(Some(sent));
+            self.endpoint.slow_replies.change(|latest| *latest = Some(sent));
         }
         if !(self.keep_alive && connection.is_reusable()) {
             return;

@@ -58,6 +58,7 @@ pub(crate) struct Request<'a> {
     repeatable: bool,
     may_keep_alive: bool,
     is_prelude: bool,
+    leaves_open: bool,
 }
 
 impl<'a> Request<'a> {
@@ -73,6 +74,7 @@ impl<'a> Request<'a> {
             repeatable,
             may_keep_alive: true,
             is_prelude: false,
+            leaves_open: false,
         }
     }
 
@@ -93,6 +95,13 @@ impl<'a> Request<'a> {
     #[must_use]
     pub(crate) fn prelude(self) -> Self {
         Self { is_prelude: true, ..self }
+    }
+
+    /// For a command whose reply can do without a body. It still gets a new connection, but that
+    /// is kept for the next reading if it takes the place of one that was being kept.
+    #[must_use]
+    pub(crate) fn leaving_open(self) -> Self {
+        Self { leaves_open: true, ..self }
     }
 
     /// Marks it as carrying `command`: each copy opens the gate, and is declined
@@ -234,10 +243,13 @@ impl Client {
     }
 
     /// Closes the connection that is kept for a next request, unless a fence may want it.
-    pub(crate) fn hang_up(&self) {
-        if !self.endpoint.is_fencing() {
+    /// Returns whether the endpoint is so at rest.
+    pub(crate) fn hang_up(&self) -> bool {
+        let is_at_rest = !self.endpoint.is_fencing();
+        if is_at_rest {
             self.endpoint.hang_up(&self.origin);
         }
+        is_at_rest
     }
 
     /// Runs requests that the call can do without. It gives `None`, while the call still has
@@ -328,10 +340,15 @@ impl Client {
         call: &Call,
     ) -> Result<Option<Response>, Failure> {
         let is_command = request.gate.is_some();
-        let may_share =
-            (request.repeatable || request.is_prelude) && request.may_keep_alive && !is_command;
-        let (in_flight, idle) =
+        let may_share = match is_command {
+            true => request.leaves_open,
+            false => (request.repeatable || request.is_prelude) && request.may_keep_alive,
+        };
+        let (mut in_flight, mut idle) =
             InFlight::begin(&self.endpoint, &self.origin, may_share, call.urgency());
+        if is_command {
+            in_flight.keep_alive = idle.take().is_some();
+        }
         let wire = request.to_wire(url, in_flight.keep_alive)?;
         // A prelude is not repeated, so its connection must have shown that it can be reused.
         let Some(connection) = idle.filter(|it| request.repeatable || it.replies > 1) else {
@@ -424,7 +441,7 @@ async fn exchange(
     let receive = async {
         let mut reply = reply.await.map_err(|error| broken(&error, request.repeatable))?;
         let is_endless = keep_alive && is_endless(&reply);
-        if is_endless && request.repeatable {
+        if is_endless && request.repeatable && request.gate.is_none() {
             // The retry asks it to close.
             return Err(broken(&std::io::Error::other("the reply has no length"), true));
         }

@@ -1,5 +1,6 @@
 //! One account on one endpoint, and the way in which it is logged in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -7,8 +8,8 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
-use url::Url;
 
+use super::service::Link;
 use crate::http::secret_header;
 use crate::login::LoginGuard;
 use crate::secrets::Secrets;
@@ -16,10 +17,31 @@ use crate::secrets::Secrets;
 /// How long Basic authentication goes on after a session could not be opened, or did not work.
 const SESSION_RETRY: Duration = Duration::from_secs(10 * 60);
 
+/// A user name and its password, which many BMCs may have in common.
+pub(super) struct User {
+    pub(super) name: String,
+    pub(super) password: SecretString,
+    pub(super) basic: Option<HeaderValue>,
+    secrets: Secrets,
+}
+
+impl User {
+    pub(super) fn new(name: &str, password: &SecretString) -> Self {
+        let encoded = BASE64_STANDARD.encode(format!("{name}:{}", password.expose_secret()));
+        Self {
+            name: name.into(),
+            password: password.clone(),
+            basic: secret_header(&format!("Basic {encoded}")),
+            secrets: Secrets::default()
+                .with(password.expose_secret())
+                .with(encoded.trim_end_matches('=')),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Account {
-    pub(super) credentials: Option<(String, SecretString)>,
-    pub(super) basic: Option<HeaderValue>,
+    pub(super) user: Option<Arc<User>>,
     pub(super) secrets: Secrets,
     pub(super) guard: LoginGuard,
     state: Mutex<State>,
@@ -30,7 +52,7 @@ struct State {
     login: Login,
     basic_works: bool,
     /// A session that the BMC has turned away. If it did so by mistake, the slot is still taken.
-    abandoned: Option<Session>,
+    abandoned: Option<Box<Session>>,
     /// When a session was last asked for in place of Basic, unless it has worked since.
     session_tried: Option<Instant>,
 }
@@ -49,20 +71,13 @@ pub(super) enum Login {
 #[derive(Clone, PartialEq)]
 pub(super) struct Session {
     pub(super) token: HeaderValue,
-    pub(super) url: Option<Url>,
+    pub(super) link: Option<Link>,
 }
 
 impl Account {
-    pub(super) fn new(username: &str, password: &SecretString) -> Self {
-        let encoded = BASE64_STANDARD.encode(format!("{username}:{}", password.expose_secret()));
-        Self {
-            credentials: Some((username.into(), password.clone())),
-            basic: secret_header(&format!("Basic {encoded}")),
-            secrets: Secrets::default()
-                .with(password.expose_secret())
-                .with(encoded.trim_end_matches('=')),
-            ..Self::default()
-        }
+    pub(super) fn new(user: Option<Arc<User>>) -> Self {
+        let secrets = user.as_ref().map(|user| user.secrets.without_tokens()).unwrap_or_default();
+        Self { user, secrets, ..Self::default() }
     }
 
     pub(super) fn login(&self) -> Login {
@@ -101,12 +116,12 @@ impl Account {
         let mut state = self.state.lock();
         if matches!(&state.login, Login::Session(own) if own == session) {
             state.login = if state.basic_works { Login::Basic } else { Login::Lapsed };
-            state.abandoned = Some(session.clone());
+            state.abandoned = Some(session.clone().into());
         }
     }
 
     pub(super) fn take_abandoned(&self) -> Option<Session> {
-        self.state.lock().abandoned.take()
+        self.state.lock().abandoned.take().map(|session| *session)
     }
 
     /// Stops using any session, and returns those that are left to delete.

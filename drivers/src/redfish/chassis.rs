@@ -10,6 +10,7 @@ use url::Url;
 use super::address::path;
 use super::client::Client;
 use super::reply::Reply;
+use super::service::Link;
 use super::system::power_state;
 use super::unread::Unread;
 use crate::json::items;
@@ -114,13 +115,14 @@ impl<'a> Reader<'a> {
 /// Which chassis name which system as their only one. The devices of one endpoint share it,
 /// and a search that is cut short goes on in the next call. It never supplies a power state.
 #[derive(Default)]
-pub(super) struct Index(Mutex<Arc<Mutex<Search>>>);
+pub(super) struct Index(Mutex<Option<Arc<Mutex<Search>>>>);
 
 #[derive(Default)]
 struct Search {
-    seen: BTreeSet<Url>,
+    seen: Vec<Link>,
     unread: Unread,
-    by_system: BTreeMap<String, BTreeSet<Url>>,
+    /// Each chassis that names only one system, after that system.
+    own: Vec<(String, Link)>,
 }
 
 impl Index {
@@ -133,11 +135,12 @@ impl Index {
     ) -> Result<BTreeSet<Url>, Error> {
         let search = {
             let mut current = self.0.lock();
+            let current = current.get_or_insert_default();
             let finished = current.lock().unread.finished;
             if finished.is_some_and(|at| at.elapsed() >= max_age) {
                 *current = Arc::default();
             }
-            Arc::clone(&current)
+            Arc::clone(current)
         };
         search.lock().add(reader.client.chassis_list())?;
         loop {
@@ -149,21 +152,24 @@ impl Index {
             }
             search.unread.mark_read(&url);
         }
-        Ok(search.lock().by_system.get(&key(system)).cloned().unwrap_or_default())
+        let (search, system) = (search.lock(), key(system));
+        let own = search.own.iter().filter(|(named, _)| *named == system);
+        Ok(own.map(|(_, chassis)| chassis.on(&reader.client.service)).collect())
     }
 }
 
 impl Search {
     fn add(&mut self, urls: impl IntoIterator<Item = Url>) -> Result<(), Error> {
         for url in urls {
-            if self.seen.contains(&url) {
+            let link = Link::to(&url);
+            if self.seen.contains(&link) {
                 continue;
             }
             if self.seen.len() == MAX_SEARCHED {
                 let message = format!("the list of chassis exceeds {MAX_SEARCHED} entries");
                 return Err(Error::new(ErrorKind::Device, message));
             }
-            self.seen.insert(url.clone());
+            self.seen.push(link);
             self.unread.add(url);
         }
         Ok(())
@@ -172,7 +178,11 @@ impl Search {
     /// Takes a page of the list, or a chassis.
     fn take_in(&mut self, url: &Url, reply: &Reply, secrets: &Secrets) -> Result<(), Error> {
         if let Some(system) = Chassis::of(reply, secrets).as_ref().and_then(Chassis::only_system) {
-            self.by_system.entry(system.clone()).or_default().insert(url.clone());
+            let found = (system.clone(), Link::to(url));
+            // Two calls may have read it.
+            if !self.own.contains(&found) {
+                self.own.push(found);
+            }
         }
         let members = items(&reply.json["Members"]).iter().filter_map(|link| reply.link(link));
         self.add(members.chain(reply.next_page().and_then(|link| reply.http.resolve(link))))

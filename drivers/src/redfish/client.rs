@@ -7,40 +7,20 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Method};
-use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::account::{Account, Login, Session};
+use super::account::{Login, Session};
 use super::reply::{Reply, bad_reply};
+use super::service::{Link, Root, SESSIONS, Service};
 use crate::http::{Request, secret_header};
 use crate::login::Attempt;
 use crate::secrets::Secrets;
 use crate::{Call, Error, ErrorKind};
 
 /// Tried after the root's own link. iDRAC8 takes logins only at the second.
-const SESSION_PATHS: [&str; 2] = ["/redfish/v1/SessionService/Sessions", "/redfish/v1/Sessions"];
-
-/// The service root's links.
-#[derive(Clone, Default)]
-pub(super) struct Root {
-    pub(super) systems: Option<Url>,
-    pub(super) account_service: Option<Url>,
-    chassis: Option<Url>,
-    sessions: Option<Url>,
-}
-
-impl Root {
-    fn of(reply: &Reply) -> Self {
-        Self {
-            systems: reply.link(&reply.json["Systems"]),
-            account_service: reply.link(&reply.json["AccountService"]),
-            chassis: reply.link(&reply.json["Chassis"]),
-            sessions: reply.link(&reply.json["Links"]["Sessions"]),
-        }
-    }
-}
+const SESSION_PATHS: [&str; 2] = [SESSIONS, "/redfish/v1/Sessions"];
 
 /// How a request that presented the credentials ended.
 enum Outcome {
@@ -51,9 +31,7 @@ enum Outcome {
 
 pub(super) struct Client {
     pub(super) http: crate::http::Client,
-    pub(super) root_url: Url,
-    pub(super) account: Arc<Account>,
-    pub(super) known_root: Arc<Mutex<Option<Root>>>,
+    pub(super) service: Arc<Service>,
 }
 
 pub(super) fn request<'a>(method: Method, url: &Url, body: Option<Value>) -> Request<'a> {
@@ -71,11 +49,15 @@ pub(super) fn request<'a>(method: Method, url: &Url, body: Option<Value>) -> Req
 
 impl Client {
     pub(super) fn secrets(&self) -> &Secrets {
-        &self.account.secrets
+        &self.service.account.secrets
     }
 
     pub(super) fn username(&self) -> Option<&str> {
-        self.account.credentials.as_ref().map(|(username, _)| username.as_str())
+        self.service.account.user.as_ref().map(|user| user.name.as_str())
+    }
+
+    pub(super) fn url(&self, link: Option<&Link>) -> Option<Url> {
+        Some(link?.on(&self.service))
     }
 
     /// Reads a resource.
@@ -86,7 +68,7 @@ impl Client {
     /// Asks for something right after a request that worked.
     /// Some BMCs deny a resource with a 401, which here does not count against the password.
     pub(super) async fn peek(&self, url: &Url, call: &Call) -> Result<Reply, Error> {
-        let login = self.account.login();
+        let login = self.service.account.login();
         self.send_as(&login, &request(Method::GET, url, None), call).await
     }
 
@@ -94,7 +76,7 @@ impl Client {
     pub(super) async fn root(&self, call: &Call) -> Result<Root, Error> {
         match self.open_root(call).await {
             Err(error) if matches!(error.kind(), ErrorKind::Auth | ErrorKind::Refused) => {
-                Ok(self.keep_root(&self.get(&self.root_url, call).await?))
+                Ok(self.keep_root(&self.get(&self.service.root_url, call).await?))
             }
             result => result,
         }
@@ -102,9 +84,9 @@ impl Client {
 
     /// Where the chassis are listed. The standard path saves a request for the root.
     pub(super) fn chassis_list(&self) -> Option<Url> {
-        match &*self.known_root.lock() {
-            Some(root) => root.chassis.clone(),
-            None => self.root_url.join("Chassis").ok(),
+        match &*self.service.root.lock() {
+            Some(root) => self.url(root.chassis.as_ref()),
+            None => self.service.root_url.join("Chassis").ok(),
         }
     }
 
@@ -122,16 +104,16 @@ impl Client {
     }
 
     pub(super) fn forget_root(&self) {
-        *self.known_root.lock() = None;
+        *self.service.root.lock() = None;
     }
 
     async fn open_root(&self, call: &Call) -> Result<Root, Error> {
-        if let Some(root) = self.known_root.lock().clone() {
+        if let Some(root) = self.service.root.lock().clone() {
             return Ok(root);
         }
         // The root may come quickly from a BMC that is slow over all that needs a login. So its
         // connection is kept only if another reply has shown the BMC's pace.
-        let mut request = request(Method::GET, &self.root_url, None);
+        let mut request = request(Method::GET, &self.service.root_url, None);
         if self.http.reply_time().is_zero() {
             request = request.without_keep_alive();
         }
@@ -140,7 +122,7 @@ impl Client {
     }
 
     fn keep_root(&self, reply: &Reply) -> Root {
-        self.known_root.lock().insert(Root::of(reply)).clone()
+        self.service.root.lock().insert(Root::of(reply)).clone()
     }
 
     /// Sends a request, logging in as needed. Rejected credentials are an error; any other reply is not.
@@ -148,7 +130,7 @@ impl Client {
         let Some(username) = self.username() else {
             return Ok(self.http.send(request, call).await?.into());
         };
-        self.account.guard.retrying(|| self.send_logged_in(username, request, call)).await
+        self.service.account.guard.retrying(|| self.send_logged_in(username, request, call)).await
     }
 
     async fn send_logged_in(
@@ -159,7 +141,7 @@ impl Client {
     ) -> Result<Reply, Error> {
         // A session can lapse under a request, and its successor under the retry.
         for _ in 0..3 {
-            let attempt = self.account.guard.attempt(call).await?;
+            let attempt = self.service.account.guard.attempt(call).await?;
             match self.present(&attempt, request, call).await {
                 Ok(Outcome::Answered(reply)) => {
                     // An error may come before the login is checked.
@@ -191,14 +173,14 @@ impl Client {
         request: &Request<'_>,
         call: &Call,
     ) -> Result<Outcome, Error> {
-        if let Login::Session(session) = self.account.login() {
+        if let Login::Session(session) = self.service.account.login() {
             let reply = self.send_as(&Login::Session(session.clone()), request, call).await?;
             if !reply.is_unauthenticated() {
                 return Ok(Outcome::Answered(reply.into()));
             }
-            self.account.abandon(&session);
+            self.service.account.abandon(&session);
         }
-        if self.account.login() == Login::Basic {
+        if self.service.account.login() == Login::Basic {
             let reply = self.send_as(&Login::Basic, request, call).await?;
             if !reply.is_unauthenticated() {
                 return Ok(Outcome::Answered(reply.into()));
@@ -213,7 +195,7 @@ impl Client {
             {
                 return Ok(Outcome::Rejected(reply.explanation(self.secrets())));
             }
-            self.account.replace_login(&Login::Basic, Login::TrySession);
+            self.service.account.replace_login(&Login::Basic, Login::TrySession);
         }
         if !attempt.is_trial() {
             return Ok(Outcome::Lapsed);
@@ -223,7 +205,7 @@ impl Client {
         let login = match self.log_in(std::convert::identity, call).await? {
             Ok(session) => self.adopt(session, call).await,
             Err(why) => {
-                self.account.replace_login(&Login::TrySession, Login::Basic);
+                self.service.account.replace_login(&Login::TrySession, Login::Basic);
                 return Ok(Outcome::Rejected(why));
             }
         };
@@ -241,14 +223,15 @@ impl Client {
         call: &Call,
     ) -> Result<Reply, Error> {
         let mut request = request.clone();
-        match (login, &self.account.basic) {
+        let basic = self.service.account.user.as_ref().and_then(|user| user.basic.as_ref());
+        match (login, basic) {
             (Login::Basic, Some(basic)) => request.headers.insert("authorization", basic.clone()),
             (Login::Session(own), _) => request.headers.insert("x-auth-token", own.token.clone()),
             _ => None,
         };
         let response = self.http.send(&request, call).await?;
         if response.status.is_success() {
-            self.account.has_worked(login);
+            self.service.account.has_worked(login);
         }
         Ok(response.into())
     }
@@ -256,13 +239,13 @@ impl Client {
     /// Deletes a session that was given up, and opens one if Basic is in use. A slow BMC gets
     /// only one of the two at a time.
     pub(super) async fn replace_basic(&self, call: &Call) -> Result<(), Error> {
-        if let Some(session) = self.account.take_abandoned() {
+        if let Some(session) = self.service.account.take_abandoned() {
             self.delete(session, call).await;
             if self.http.is_slow() {
                 return Ok(());
             }
         }
-        if self.account.try_session() {
+        if self.service.account.try_session() {
             let refused = |why| Error::new(ErrorKind::Refused, format!("no session is given{why}"));
             let session = self.log_in(Request::prelude, call).await?.map_err(refused)?;
             self.adopt(session, call).await;
@@ -276,15 +259,16 @@ impl Client {
         mark: fn(Request<'static>) -> Request<'static>,
         call: &Call,
     ) -> Result<Result<Session, String>, Error> {
-        let Some((username, password)) = &self.account.credentials else {
+        let Some(user) = &self.service.account.user else {
             return Ok(Err(String::new()));
         };
-        let linked = self.known_root.lock().clone().unwrap_or_default().sessions;
-        let usual = SESSION_PATHS.iter().filter_map(|path| self.root_url.join(path).ok());
+        let linked =
+            self.service.root.lock().as_ref().and_then(|root| self.url(root.sessions.as_ref()));
+        let usual = SESSION_PATHS.iter().filter_map(|path| self.service.root_url.join(path).ok());
         let usual = usual.filter(|url| linked.as_ref() != Some(url));
         let urls: Vec<Url> = linked.clone().into_iter().chain(usual).collect();
         for url in urls {
-            let body = json!({"UserName": username, "Password": password.expose_secret()});
+            let body = json!({"UserName": user.name, "Password": user.password.expose_secret()});
             let request = mark(request(Method::POST, &url, Some(body)));
             let reply = Reply::from(self.http.send(&request, call).await?);
             match reply.status() {
@@ -292,7 +276,7 @@ impl Client {
                 404 | 405 | 501 => {}
                 _ if reply.is_busy() => return Err(reply.error(self.secrets())),
                 // Until a session has worked, even a 500 may stand for a failed login.
-                500.. if self.account.login() == Login::Lapsed => {
+                500.. if self.service.account.login() == Login::Lapsed => {
                     return Err(reply.error(self.secrets()));
                 }
                 _ => return Ok(Err(reply.explanation(self.secrets()))),
@@ -307,12 +291,13 @@ impl Client {
         let token =
             token.ok_or_else(|| bad_reply("the device opened a session without a token"))?;
         self.secrets().add_token(text);
-        Ok(Session { token, url: reply.http.location().or_else(|| reply.link(&reply.json)) })
+        let url = reply.http.location().or_else(|| reply.link(&reply.json));
+        Ok(Session { token, link: url.as_ref().map(Link::to) })
     }
 
     /// Keeps a new session, unless a call that overtook this one has opened one too.
     async fn adopt(&self, session: Session, call: &Call) -> Login {
-        let kept = self.account.adopt(&session);
+        let kept = self.service.account.adopt(&session);
         if kept != Login::Session(session.clone()) {
             self.delete(session, call).await;
         }
@@ -320,14 +305,14 @@ impl Client {
     }
 
     pub(super) async fn log_out(&self, call: &Call) {
-        for session in self.account.take_sessions() {
+        for session in self.service.account.take_sessions() {
             self.delete(session, call).await;
         }
     }
 
     async fn delete(&self, session: Session, call: &Call) {
-        let Some(url) = &session.url else { return };
-        let mut request = request(Method::DELETE, url, None).prelude();
+        let Some(url) = self.url(session.link.as_ref()) else { return };
+        let mut request = request(Method::DELETE, &url, None).prelude();
         request.headers.insert("x-auth-token", session.token);
         if let Err(error) = self.http.send(&request, call).await {
             tracing::debug!(%error, "a Redfish session is left to lapse");

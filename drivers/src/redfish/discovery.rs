@@ -28,15 +28,16 @@ const LISTED_CANDIDATES: usize = 8;
 const NAME_THE_SYSTEM: &str = "add the system's path to the address";
 
 #[derive(Default)]
-pub(super) struct Discovery(Mutex<Arc<Mutex<Survey>>>);
+pub(super) struct Discovery(Mutex<Option<Arc<Mutex<Survey>>>>);
 
 #[derive(Default)]
 struct Survey {
     has_asked_root: bool,
     pages_read: usize,
     next_page: Option<Url>,
-    /// By path. The identity is that of a system that was read and can be reset.
-    members: BTreeMap<String, (Url, Option<Identity>)>,
+    /// By path. The identity is that of a system that was read and can be reset. Boxed, since
+    /// most have one member, for which a map makes room for eleven.
+    members: BTreeMap<String, Box<(Url, Option<Identity>)>>,
     unread: Unread,
 }
 
@@ -53,7 +54,7 @@ pub(super) struct Choice {
 impl Discovery {
     /// Drops what is known, because the device has shown it to be out of date.
     pub(super) fn forget(&self) {
-        *self.0.lock() = Arc::default();
+        *self.0.lock() = None;
     }
 
     /// Also gives the chosen system, if that is the last one that this call has read.
@@ -65,6 +66,7 @@ impl Discovery {
     ) -> Result<(Choice, Option<System>), Error> {
         let survey = {
             let mut current = self.0.lock();
+            let current = current.get_or_insert_default();
             let finished = current.lock().unread.finished;
             if let Some(finished) = finished {
                 // An old survey may give a choice, but an error is reported only after a new one.
@@ -126,18 +128,18 @@ async fn complete(
         let mut survey = survey.lock();
         survey.unread.mark_read(&url);
         let identity = system.reset.is_some().then(|| system.identity.clone());
-        survey.members.insert(path(&url).into(), (url.clone(), identity));
+        survey.members.insert(path(&url).into(), (url.clone(), identity).into());
         last_read = Some((url, system));
     }
 }
 
 async fn first_page(survey: &Mutex<Survey>, client: &Client, call: &Call) -> Result<Url, Error> {
     let is_repeat = std::mem::replace(&mut survey.lock().has_asked_root, true);
-    let is_unanswered = is_repeat && client.known_root.lock().is_none();
+    let is_unanswered = is_repeat && client.service.root.lock().is_none();
     let url = match call.urgency() {
         // A slow BMC may still be at work on that request, so a fence takes the standard path.
-        Urgency::Fencing if is_unanswered => client.root_url.join("Systems").ok(),
-        _ => client.root(call).await?.systems,
+        Urgency::Fencing if is_unanswered => client.service.root_url.join("Systems").ok(),
+        _ => client.url(client.root(call).await?.systems.as_ref()),
     };
     url.ok_or_else(|| bad_reply("the service root has no link to Systems on this host"))
 }
@@ -155,7 +157,7 @@ impl Survey {
         for member in members {
             let url = page.link(member).ok_or_else(|| partial("has an entry not on this host"))?;
             if !self.members.contains_key(path(&url)) {
-                self.members.insert(path(&url).into(), (url.clone(), None));
+                self.members.insert(path(&url).into(), (url.clone(), None).into());
                 self.unread.add(url);
             }
         }
@@ -176,7 +178,7 @@ impl Survey {
         let candidates: Vec<(&Url, &Identity)> = self
             .members
             .values()
-            .filter_map(|(url, identity)| Some((url, identity.as_ref()?)))
+            .filter_map(|member| Some((&member.0, member.1.as_ref()?)))
             .collect();
         let proven = |(_, identity): &&(_, &Identity)| expected.unproven_by(identity).is_empty();
         let matching: Vec<_> = candidates.iter().filter(proven).copied().collect();

@@ -34,13 +34,16 @@ pub(super) struct Keepers {
 /// One device's interest in the session. When the last one is dropped, the session is closed.
 pub(super) struct SessionKeeper {
     client: Arc<Client>,
-    all: Arc<Keepers>,
 }
 
 impl SessionKeeper {
-    pub(super) fn new(client: &Arc<Client>, all: Arc<Keepers>) -> Self {
-        all.count.fetch_add(1, SeqCst);
-        Self { client: Arc::clone(client), all }
+    pub(super) fn new(client: &Arc<Client>) -> Self {
+        client.service.keepers.count.fetch_add(1, SeqCst);
+        Self { client: Arc::clone(client) }
+    }
+
+    fn all(&self) -> &Keepers {
+        &self.client.service.keepers
     }
 
     /// Opens a session if one is due, unless that would cost a fence the time of a slow reply.
@@ -49,11 +52,11 @@ impl SessionKeeper {
         let delays_a_fence =
             http.would_delay_fencing() || (http.is_slow() && call.urgency() == Urgency::Fencing);
         if !delays_a_fence
-            && self.client.account.has_session_to_tend()
-            && let Ok(turn) = Arc::clone(&self.all.turn).try_lock_owned()
+            && self.client.service.account.has_session_to_tend()
+            && let Ok(turn) = Arc::clone(&self.all().turn).try_lock_owned()
         {
             let patience = PATIENCE + http.reply_time().mul_f32(1.5);
-            *self.all.awaited_until.lock() = Some(Instant::now() + patience);
+            *self.all().awaited_until.lock() = Some(Instant::now() + patience);
             let (client, own) = (Arc::clone(&self.client), Call::new(call.urgency(), LOGIN_TIME));
             // A task of its own, so that a call that is dropped does not lose the new token.
             tokio::spawn(async move {
@@ -63,17 +66,17 @@ impl SessionKeeper {
                 }
             });
         }
-        let until = *self.all.awaited_until.lock();
-        if let Some(until) = until.filter(|_| self.all.turn.try_lock().is_err()) {
-            call.off_the_clock(timeout_at(until, self.all.turn.lock())).await.ok();
+        let until = *self.all().awaited_until.lock();
+        if let Some(until) = until.filter(|_| self.all().turn.try_lock().is_err()) {
+            call.off_the_clock(timeout_at(until, self.all().turn.lock())).await.ok();
         }
     }
 
     pub(super) fn close(&self) -> impl Future<Output = ()> + use<> {
-        let (client, all) = (Arc::clone(&self.client), Arc::clone(&self.all));
+        let client = Arc::clone(&self.client);
         async move {
             let log_out = async {
-                let _turn = all.turn.lock().await;
+                let _turn = client.service.keepers.turn.lock().await;
                 client.log_out(&Call::new(Urgency::Fencing, LOGOUT_TIME)).await;
             };
             timeout(LOGOUT_TIME, log_out).await.ok();
@@ -84,7 +87,7 @@ impl SessionKeeper {
 impl Drop for SessionKeeper {
     /// A reload drops the devices that it has removed, or given another password.
     fn drop(&mut self) {
-        if self.all.count.fetch_sub(1, SeqCst) == 1
+        if self.all().count.fetch_sub(1, SeqCst) == 1
             && let Ok(runtime) = Handle::try_current()
         {
             runtime.spawn(self.close());

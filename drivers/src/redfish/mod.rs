@@ -17,6 +17,7 @@ mod pdu;
 mod privilege;
 mod reply;
 mod reset;
+mod service;
 mod system;
 mod unread;
 mod veto;
@@ -31,14 +32,14 @@ use secrecy::ExposeSecret;
 use tokio::time::Instant;
 use url::Url;
 
-use self::account::Account;
+use self::account::{Account, User};
 use self::address::{Address, path};
 use self::client::Client;
-use self::discovery::{Choice, Discovery};
+use self::discovery::Choice;
 use self::keeper::SessionKeeper;
 use self::pdu::PduOutlet;
-use self::privilege::Privilege;
 use self::reset::Offer;
+use self::service::Service;
 use self::system::System;
 use self::veto::ChassisVeto;
 use crate::backend::Backend;
@@ -75,8 +76,6 @@ struct Redfish {
     client: Arc<Client>,
     session: SessionKeeper,
     chassis: ChassisVeto,
-    discovery: Arc<Discovery>,
-    privilege: Arc<Privilege>,
     known: Mutex<Known>,
 }
 
@@ -85,14 +84,16 @@ struct Redfish {
 struct Known {
     choice: Option<Choice>,
 
-    /// As last read, for its reset action.
-    system: Option<System>,
+    /// As last read, for its reset action. A check, which ends a probe, lets go of it.
+    system: Option<Box<System>>,
     /// The reset types that an `ActionInfo` listed.
-    action_info: Option<(Url, Vec<String>)>,
+    action_info: Option<Box<(Url, Vec<String>)>>,
     /// When the latest reading ended, unless it failed or a check has used its system.
     read_at: Option<Instant>,
     /// An off was accepted as a task, and the system has not read off since.
     has_unfinished_task: bool,
+    /// An off has gone out, and no reading since.
+    follows_an_off: bool,
 }
 
 fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, SpecError> {
@@ -117,17 +118,15 @@ fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, Sp
     // With the password in the key, a wrong one neither blocks a right one nor borrows its session.
     let (username, password) = login.map_or(("", ""), |(name, key)| (name, key.expose_secret()));
     let key = [address.root.as_str(), username, password].map(str::as_bytes);
-    let account = || login.map_or_else(Account::default, |(name, key)| Account::new(name, key));
+    let user =
+        login.map(|(name, password)| registry.shared(&key[1..], || User::new(name, password)));
     let client = Arc::new(Client {
         http: crate::http::Client::new(&address.root, tls, limiter)
             .among_others(&endpoint, registry),
-        root_url: address.root.clone(),
-        account: registry.shared(&key, account),
-        known_root: registry.shared(&key, Mutex::default),
+        service: registry.shared(&key, || Service::new(address.root.clone(), Account::new(user))),
     });
     let mut profile = Profile::new("redfish", spec.address, address.place(&spec.identity));
-    let session = SessionKeeper::new(&client, registry.shared(&key, Default::default));
-    let privilege = registry.shared(&key, Privilege::default);
+    let session = SessionKeeper::new(&client);
     if let Some(url) = address.outlet {
         if spec.skips_chassis {
             let message = "an outlet has no `chassisCheck`; remove it";
@@ -136,22 +135,19 @@ fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, Sp
         let name = address.outlet_name;
         (profile.is_outlet, profile.identified_by_address) = (true, name.is_some());
         let countdown = registry.shared(&[profile.place.as_bytes()], Default::default);
-        let outlet = PduOutlet { profile, url, name, client, session, privilege, countdown };
+        let outlet = PduOutlet { profile, url, name, client, session, countdown };
         return Ok(Arc::new(outlet));
     }
     (profile.can_interrupt, profile.has_event_log) = (true, true);
     let choice =
         address.system.clone().map(|url| Choice { url, by_identity: false, surveyed: None });
-    let chassis_index = (!spec.skips_chassis).then(|| registry.shared(&key, Default::default));
     Ok(Arc::new(Redfish {
         profile,
         expected: spec.identity,
 
         session,
         client,
-        chassis: ChassisVeto::new(chassis_index),
-        discovery: registry.shared(&key, Discovery::default),
-        privilege,
+        chassis: ChassisVeto::new(spec.skips_chassis),
         known: Mutex::new(Known { choice, ..Known::default() }),
     }))
 }
@@ -178,7 +174,7 @@ impl Redfish {
                 Err(error) => error.kind() == ErrorKind::NotFound,
             };
             if moved && choice.surveyed.is_some_and(|at| at < start) {
-                self.discovery.forget();
+                self.client.service.discovery.forget();
                 *self.known.lock() = Known::default();
                 continue;
             }
@@ -191,13 +187,13 @@ impl Redfish {
                 choice.url = system.url.clone();
             }
             known.has_unfinished_task &= system.power != Power::Off;
-            known.system = Some(system.clone());
+            known.system = Some(system.clone().into());
             return Ok(system);
         }
     }
 
     async fn discover(&self, call: &Call) -> Result<(Choice, Option<System>), Error> {
-        let found = self.discovery.find(&self.client, &self.expected, call).await;
+        let found = self.client.service.discovery.find(&self.client, &self.expected, call).await;
         let mut known = self.known.lock();
         match found.as_ref().map_err(Error::kind) {
             Ok((choice, _)) => known.choice = Some(choice.clone()),
@@ -215,7 +211,7 @@ impl Redfish {
             known.system.clone().filter(|_| is_fresh || self.client.http.would_delay_fencing())
         };
         let system = match just_read {
-            Some(system) => system,
+            Some(system) => *system,
             None => self.fetch(call).await?,
         };
         let Some(old) = self.known.lock().choice.clone() else { return Ok(system) };
@@ -241,7 +237,10 @@ impl Driver for Redfish {
 
     async fn read(&self, call: &Call) -> Result<Reading, Error> {
         self.known.lock().read_at = None;
-        self.session.tend(call).await;
+        // A login can share the off's connection only once a reading has shown that to work.
+        if !std::mem::take(&mut self.known.lock().follows_an_off) {
+            self.session.tend(call).await;
+        }
         let system = self.fetch(call).await?;
         let reading = self.chassis.reading(&system, &self.client, call).await?;
         self.known.lock().read_at = Some(Instant::now());
@@ -252,6 +251,7 @@ impl Driver for Redfish {
         self.chassis.forget_agreement();
         self.reset(command, call).await?;
         self.chassis.note_accepted(command.to);
+        self.known.lock().follows_an_off = command.to == Switch::Off;
         Ok(())
     }
 
@@ -268,9 +268,12 @@ impl Driver for Redfish {
         if let Offer::Missing(error) = offer {
             return Err(error);
         }
-        let permission = self.privilege.check(&self.client, "ForceOff is offered", call).await?;
+        let permission =
+            self.client.service.privilege.check(&self.client, "ForceOff is offered", call).await?;
         // A check ends a probe, and the next is a minute away.
-        self.client.http.hang_up();
+        if self.client.http.hang_up() {
+            self.known.lock().system = None;
+        }
         Ok(match offer {
             Offer::Listed(_) => permission,
             _ => {

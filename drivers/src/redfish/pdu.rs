@@ -13,7 +13,6 @@ use url::Url;
 use super::client::{Client, request};
 use super::keeper::SessionKeeper;
 use super::outlet::{Outlet, word};
-use super::privilege::Privilege;
 use super::reply::Reply;
 use crate::{
     Call, Command, Driver, Error, ErrorKind, Identity, Permission, Power, Profile, Reading, Switch,
@@ -29,7 +28,6 @@ pub(super) struct PduOutlet {
     pub(super) name: Option<String>,
     pub(super) client: Arc<Client>,
     pub(super) session: SessionKeeper,
-    pub(super) privilege: Arc<Privilege>,
     pub(super) countdown: Arc<Countdown>,
 }
 
@@ -165,7 +163,7 @@ impl Driver for PduOutlet {
                 format!("Off is offered, with a delay of {delay:?} that a fence must wait out")
             }
         };
-        let permission = self.privilege.check(&self.client, &offer, call).await;
+        let permission = self.client.service.privilege.check(&self.client, &offer, call).await;
         self.client.http.hang_up();
         permission
     }

@@ -9,6 +9,7 @@ use url::Url;
 use super::address::path;
 use super::client::Client;
 use super::reply::Reply;
+use super::service::Link;
 use crate::json::items;
 use crate::{Call, Error, ErrorKind, Permission};
 
@@ -26,9 +27,9 @@ pub(super) struct Privilege(Mutex<Known>);
 struct Known {
     /// When the device was last asked, and whether it showed the privilege.
     answer: Option<(Instant, bool)>,
-    own_account: Option<Url>,
+    own_account: Option<Link>,
     /// These let a search that was cut short go on where it stopped.
-    account_list: Option<Url>,
+    account_list: Option<Link>,
     unread_accounts: Option<Vec<Url>>,
 }
 
@@ -96,7 +97,7 @@ impl Privilege {
         call: &Call,
     ) -> Result<Option<Reply>, Error> {
         let is_own = |account: &Reply| account.json["UserName"] == name;
-        let known = self.0.lock().own_account.clone();
+        let known = client.url(self.0.lock().own_account.as_ref());
         if let Some(account) = look(client, known, call).await?.filter(is_own) {
             return Ok(Some(account));
         }
@@ -106,7 +107,7 @@ impl Privilege {
             own = look(client, Some(url.clone()), call).await?.filter(is_own);
             let mut known = self.0.lock();
             if own.is_some() {
-                known.own_account = Some(url);
+                known.own_account = Some(Link::to(&url));
                 break;
             }
             known.unread_accounts.iter_mut().for_each(|urls| urls.retain(|other| *other != url));
@@ -117,11 +118,12 @@ impl Privilege {
     }
 
     async fn account_list(&self, client: &Client, call: &Call) -> Result<Option<Reply>, Error> {
-        let known = self.0.lock().account_list.clone();
+        let known = client.url(self.0.lock().account_list.as_ref());
         if known.is_some() {
             return look(client, known, call).await;
         }
-        let service = client.in_spare_time(call, client.root(call)).await?.account_service;
+        let root = client.in_spare_time(call, client.root(call)).await?;
+        let service = client.url(root.account_service.as_ref());
         // The standard path saves a request for the service.
         let usual = service.clone().map(|mut url| {
             url.set_path(&format!("{}/Accounts", path(&url)));
@@ -133,7 +135,7 @@ impl Privilege {
         let service = look(client, service, call).await?;
         let linked = service.and_then(|service| service.link(&service.json["Accounts"]));
         let linked = linked.filter(|url| Some(url) != usual.as_ref());
-        self.0.lock().account_list.clone_from(&linked);
+        self.0.lock().account_list = linked.as_ref().map(Link::to);
         look(client, linked, call).await
     }
 

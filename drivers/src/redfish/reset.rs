@@ -82,6 +82,8 @@ impl Redfish {
         let mut retries = 0;
         loop {
             let request = reset_request(&system, reset_type)?.carrying(command);
+            // An off is followed by a run of readings, and a power-on need not be.
+            let request = if command.to == Switch::Off { request.leaving_open() } else { request };
             let reply = self.post(request, &system, call).await?;
             match reply.status() {
                 202 => return self.follow_task(&reply, command.to, call).await,
@@ -125,7 +127,7 @@ impl Redfish {
     pub(super) async fn system_at(&self, place: &str, call: &Call) -> Result<System, Error> {
         let known = self.known.lock().system.clone();
         match known.filter(|known| known.place() == place) {
-            Some(system) if target(&system).is_ok() => Ok(system),
+            Some(system) if target(&system).is_ok() => Ok(*system),
             _ => self.fetch_at(place, call).await,
         }
     }
@@ -155,7 +157,7 @@ impl Redfish {
         };
         let types = match &action.info {
             Some(info) if action.types.is_empty() => {
-                let cached = self.known.lock().action_info.clone();
+                let cached = self.known.lock().action_info.as_deref().cloned();
                 match cached.filter(|(url, types)| url == info && pick(types).is_some()) {
                     Some((_, types)) => types,
                     None if list_time.is_zero() => Vec::new(),
@@ -186,7 +188,7 @@ impl Redfish {
         let parameters = items(&info.json["Parameters"]);
         let types =
             strings(&parameters.iter().find(|p| p["Name"] == "ResetType")?["AllowableValues"]);
-        self.known.lock().action_info = Some((url.clone(), types.clone()));
+        self.known.lock().action_info = Some((url.clone(), types.clone()).into());
         Some(types)
     }
 

@@ -21,6 +21,7 @@ impl Unread {
     pub(super) fn take_turn(&mut self) -> Option<Url> {
         let Some(url) = self.urls.pop_front() else {
             self.finished.get_or_insert_with(Instant::now);
+            self.urls.shrink_to_fit();
             return None;
         };
         self.urls.push_back(url.clone());

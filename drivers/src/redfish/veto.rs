@@ -4,14 +4,13 @@
 //! `Off` as soon as a `ForceOff` presses the power button, and only the chassis shows when the
 //! power has gone. Vendors rename OpenBMC's resources, so every BMC's chassis is asked.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
-use super::chassis::{Chassis, Index, Reader};
+use super::chassis::{Chassis, Reader};
 use super::client::Client;
 use super::system::System;
 use crate::{Call, Error, ErrorKind, Power, Reading, Switch, Urgency};
@@ -27,8 +26,8 @@ const RECHECK: Duration = Duration::from_secs(10 * 60);
 const NEXT_READING: Duration = Duration::from_secs(3);
 
 pub(super) struct ChassisVeto {
-    /// `None` if the configuration has turned the check off.
-    index: Option<Arc<Index>>,
+    /// The configuration has turned the check off.
+    is_skipped: bool,
     latest: Mutex<Latest>,
 }
 
@@ -87,8 +86,8 @@ impl Answers {
 }
 
 impl ChassisVeto {
-    pub(super) fn new(index: Option<Arc<Index>>) -> Self {
-        Self { index, latest: Mutex::default() }
+    pub(super) fn new(is_skipped: bool) -> Self {
+        Self { is_skipped, latest: Mutex::default() }
     }
 
     /// The reading of a system that has just been fetched.
@@ -102,9 +101,9 @@ impl ChassisVeto {
             Reading::new(power, raw, system.identity.clone(), system.place())
                 .with_settle(if must_wait { EARLY_OFF } else { Duration::ZERO })
         };
-        let Some(index) = &self.index else {
+        if self.is_skipped {
             return Ok(reading(system.power, &system.raw, system.is_likely_openbmc));
-        };
+        }
         let agreed = self.latest.lock().agreed.take();
         if system.power != Power::Off {
             if system.is_likely_openbmc && call.urgency() == Urgency::Routine {
@@ -130,7 +129,7 @@ impl ChassisVeto {
         if spares_a_slow_request {
             return Ok(reading(Power::Off, &system.raw, false));
         }
-        let answers = self.ask(index, system, 2 * RECHECK, Reader::new(client, call)).await?;
+        let answers = self.ask(system, 2 * RECHECK, Reader::new(client, call)).await?;
         if let Some(Chassis { power, word, .. }) =
             answers.own.iter().find(|it| it.power != Power::Off)
         {
@@ -162,8 +161,10 @@ impl ChassisVeto {
         call: &Call,
     ) -> Result<(), Error> {
         let is_fresh = self.latest.lock().asked.is_some_and(|(at, _)| at.elapsed() < RECHECK);
-        let Some(index) = self.index.as_ref().filter(|_| !is_fresh) else { return Ok(()) };
-        let ask = self.ask(index, system, RECHECK, Reader::in_spare_time(client, call));
+        if self.is_skipped || is_fresh {
+            return Ok(());
+        }
+        let ask = self.ask(system, RECHECK, Reader::in_spare_time(client, call));
         match ask.await {
             Err(error) if error.kind() != ErrorKind::Busy => Err(error),
             _ => Ok(()),
@@ -172,12 +173,11 @@ impl ChassisVeto {
 
     async fn ask(
         &self,
-        index: &Index,
         system: &System,
         max_age: Duration,
         mut reader: Reader<'_>,
     ) -> Result<Answers, Error> {
-        let mut answers = Answers::default();
+        let (mut answers, index) = (Answers::default(), &reader.client.service.chassis);
         let ask = async {
             for url in system.chassis.iter().take(MAX_CHASSIS) {
                 answers.add(url, system, &mut reader).await?;

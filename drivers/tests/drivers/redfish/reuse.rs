@@ -105,6 +105,19 @@ async fn readings_share_a_connection_but_commands_do_not_and_none_is_left_open()
 }
 
 #[tokio::test]
+async fn an_offs_own_connection_serves_the_readings_and_the_login_after_it() {
+    for (habit, expected) in [(Habit::Sound, [0, 0, 1, 2, 3]), (Habit::GivesNoLength, [0; 5])] {
+        let (device, seen) = start(habit).await;
+        let (result, gate) = device.switch(Switch::Off).await;
+        assert_eq!((result, gate.counts()), (Ok(()), (1, 0)));
+        device.power().await;
+        device.power().await;
+        let earlier = Vec::from_iter(seen.lock().requests.iter().map(|(_, earlier)| *earlier));
+        assert_eq!(earlier[..5], expected);
+    }
+}
+
+#[tokio::test]
 async fn a_login_shares_a_connection_only_once_that_has_been_reused() {
     for (habit, shared_logins) in [(Habit::Sound, 1), (Habit::HangsUpOnReuse, 0)] {
         let (device, seen) = start(habit).await;
