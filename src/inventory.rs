@@ -66,7 +66,8 @@ pub enum Origin {
 #[derive(Clone, PartialEq)]
 pub struct Target {
     pub name: String,
-    pub labels: Labels,
+    /// Targets with the same labels may share them.
+    pub labels: Arc<Labels>,
     /// The machine as its operating system knows it.
     pub identity: Identity,
     /// Never empty. Commands try them in this order.

@@ -10,7 +10,7 @@ use prost::Message;
 use crate::engine::{Gateway, Locked};
 use crate::inventory::{Labels, Selector};
 use crate::rules::HoldStatus;
-use crate::views::{self, Outcome, failure, unknown_target};
+use crate::views::{self, Outcome, PackedReport, failure, unknown_target};
 
 /// Well under the 4 MiB that gRPC clients accept by default.
 const MAX_PAGE_BYTES: usize = 1 << 20;
@@ -117,7 +117,10 @@ impl Lists<'_> {
             let targets = state.machines.after(after).map(|target| target.entry);
             let shown = targets.filter(|target| scope.admits(&target.labels)).map(|target| {
                 let verdict = probes.get(&target.name).or_else(|| unprobed.get(&target.name));
-                (target.name.clone(), views::target(state, target, verdict.cloned()))
+                (
+                    target.name.clone(),
+                    views::target(state, target, verdict.map(PackedReport::unpack)),
+                )
             });
             Page::fill(shown, size)
         })

@@ -1,5 +1,6 @@
 //! The key `storage`, and a target's `addresses` and `ports`.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -79,6 +80,7 @@ impl BarrierReader {
         devices: &mut DeviceReader,
     ) -> Result<(Vec<IpAddr>, Vec<Barrier>), Mistake> {
         let (mut addresses, mut barriers) = (Vec::new(), Vec::new());
+        let bmcs = LazyCell::new(|| hosts_of_devices(target));
         for field in entries(target.filled("addresses"))? {
             let address = parse_address(field.text()?).map_err(|cause| {
                 field.mistake(
@@ -87,7 +89,7 @@ impl BarrierReader {
                 )
             })?;
             self.claim(address.to_string(), field, "address", devices)?;
-            if !address.is_loopback() && hosts_of_devices(target).contains(&address) {
+            if !address.is_loopback() && bmcs.contains(&address) {
                 return Err(field.mistake(
                     "is also the address of one of the target's `devices`",
                     "list the addresses that its operating system uses, not its BMC's",

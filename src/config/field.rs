@@ -6,7 +6,8 @@ use fencegate_drivers::printable;
 
 use super::documents::Documents;
 use super::report::{Mistake, suggest};
-use super::yaml::{Node, QUOTE_IT, Value};
+use super::tree::{Node, Tree, Value};
+use super::yaml::QUOTE_IT;
 use crate::inventory::Labels;
 
 /// As long as a DNS name, and so a Kubernetes Node's name, can be.
@@ -16,7 +17,7 @@ const MAX_NAME_BYTES: usize = 253;
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     subject: Subject,
-    node: &'a Node,
+    node: Node<'a>,
     /// Added to its line, in an included file.
     offset: usize,
 }
@@ -38,12 +39,12 @@ pub struct Named<'a> {
 /// A mapping whose keys are all known.
 pub struct Section<'a> {
     field: Field<'a>,
-    values: Vec<(&'static str, &'a Node)>,
+    values: Vec<(&'static str, Node<'a>)>,
 }
 
 impl<'a> Field<'a> {
-    pub fn root(node: &'a Node) -> Self {
-        Self { subject: Subject::File, node, offset: 0 }
+    pub fn root(tree: &'a Tree) -> Self {
+        Self { subject: Subject::File, node: tree.root(), offset: 0 }
     }
 
     pub fn with_offset(self, offset: usize) -> Self {
@@ -51,7 +52,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn line(self) -> usize {
-        self.node.line + self.offset
+        self.node.line() + self.offset
     }
 
     /// The nearest of the configuration's own keys that it lies under.
@@ -62,8 +63,8 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn value(self) -> &'a Value {
-        &self.node.value
+    pub fn value(self) -> Value<'a> {
+        self.node.value()
     }
 
     /// A mistake whose cause is this field's name followed by `predicate`.
@@ -86,7 +87,7 @@ impl<'a> Field<'a> {
         self.mistake(found, format!("write {expected}"))
     }
 
-    fn child(self, node: &'a Node) -> Self {
+    fn child(self, node: Node<'a>) -> Self {
         match self.subject {
             Subject::Key(key) => Self { subject: Subject::EntryOf(key), node, ..self },
             _ => Self { node, ..self },
@@ -146,7 +147,7 @@ impl<'a> Field<'a> {
 
     pub fn list(self) -> Result<Vec<Self>, Mistake> {
         match self.value() {
-            Value::List(items) => Ok(items.iter().map(|item| self.child(item)).collect()),
+            Value::List(items) => Ok(items.nodes().map(|item| self.child(item)).collect()),
             _ => Err(self.wrong_shape("a list, with `- ` before each entry")),
         }
     }
@@ -166,9 +167,7 @@ impl<'a> Field<'a> {
         let Value::Map(entries) = self.value() else {
             return Err(self.wrong_shape("`key: value` pairs, with a space after each colon"));
         };
-        Ok(entries
-            .iter()
-            .map(move |entry| Named { name: &entry.key, field: self.child(&entry.node) }))
+        Ok(entries.nodes().map(move |node| Named { name: node.key(), field: self.child(node) }))
     }
 
     pub fn section(self, keys: &[&'static str]) -> Result<Section<'a>, Mistake> {
@@ -206,7 +205,7 @@ impl Named<'_> {
 
 impl<'a> Section<'a> {
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
-        let (key, node) = self.values.iter().find(|(known, _)| *known == key)?;
+        let &(key, node) = self.values.iter().find(|(known, _)| *known == key)?;
         Some(Field { subject: Subject::Key(key), node, ..self.field })
     }
 

@@ -156,7 +156,7 @@ impl Files {
 
 /// Decodes UTF-8 or UTF-16, and drops the byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
-    let text = match bytes {
+    let mut text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
         _ => bytes.utf8_chunks().fold(String::new(), |text, chunk| {
@@ -169,7 +169,10 @@ pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
             let line = before.matches('\n').count() + 1;
             Err(Mistake::new(line, "this line is not UTF-8 or UTF-16 text", SAVE_AS_UTF8))
         }
-        None => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        None => {
+            text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+            Ok(text)
+        }
     }
 }
 

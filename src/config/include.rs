@@ -31,7 +31,7 @@ pub struct Included {
 
 struct Part {
     path: PathBuf,
-    root: yaml::Node,
+    root: yaml::Tree,
     offset: usize,
 }
 

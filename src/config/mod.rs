@@ -29,6 +29,7 @@ mod targets;
 mod tests;
 mod timing;
 mod tls;
+mod tree;
 mod yaml;
 
 use std::net::SocketAddr;

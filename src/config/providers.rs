@@ -39,13 +39,13 @@ pub fn read(
         let provider =
             registry.open_provider(spec).map_err(|error| blame(error, field, &section))?;
 
-        let (timing, own_labels) = (settings.over(defaults), labels.clone());
+        let (timing, own_labels) = (settings.over(defaults), Arc::new(labels.clone()));
         let open = move |name: &str| {
             let driver = provider.open(name)?;
             let devices = vec![Device { driver, identity: None, identity_unchecked: false }];
             Some(Target {
                 name: name.into(),
-                labels: own_labels.clone(),
+                labels: Arc::clone(&own_labels),
                 identity: Identity::default(),
                 timing: timing(&devices),
                 devices,

@@ -1,6 +1,7 @@
 //! The key `targets`, and the selectors that pick from them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use uuid::Uuid;
 
@@ -13,6 +14,8 @@ use crate::inventory::{Device, Inventory, Selector, Target};
 
 pub const KEYS: &[&str] = &["name", "labels", "identity", "addresses", "devices", "feeds", "ports"];
 const MAX_DEVICES: usize = 256;
+/// A list can have millions of entries that turn out to be no targets.
+const MAX_PRESIZED: usize = 200_000;
 
 /// Takes the key `targets` of each file.
 pub fn read(
@@ -23,14 +26,16 @@ pub fn read(
 ) -> Result<Vec<Target>, Mistake> {
     let keys = [KEYS, timing::KEYS].concat();
     let mut names = Unique::default();
-    let mut machines = Machines::default();
-    let mut targets = Vec::new();
     let lists: Vec<_> = fields.iter().map(|field| field.list()).collect::<Result<_, _>>()?;
+    let count = lists.iter().map(Vec::len).sum();
+    let mut machines = Machines::for_targets(count);
+    let (mut targets, mut label_sets) =
+        (Vec::with_capacity(count.min(MAX_PRESIZED)), HashSet::new());
     for field in lists.into_iter().flatten() {
         let section = field.section(&keys)?;
         let name = section.need("name", "give it the name that callers will use")?;
         names.claim_among(&reader.files.documents.borrow(), name.name()?.to_owned(), name)?;
-        let target = target(name.name()?, &section, defaults, reader, barriers)?;
+        let mut target = target(name.name()?, &section, defaults, reader, barriers)?;
         if let Some((shared, line)) = machines.add(&target, name.line()) {
             let (name, other) = (&target.name, reader.files.documents.borrow().place(line));
             reader.warnings.add(Mistake::new(
@@ -38,6 +43,10 @@ pub fn read(
                 format!("target `{name}` has the same {shared} as the target on {other}"),
                 "they count as one machine, so correct it unless one is an alias",
             ));
+        }
+        match label_sets.get(&target.labels) {
+            Some(same) => target.labels = Arc::clone(same),
+            None => _ = label_sets.insert(Arc::clone(&target.labels)),
         }
         targets.push(target);
     }
@@ -67,11 +76,12 @@ fn target(
         )),
         device => Ok(device),
     };
-    let devices: Vec<_> = devices.into_iter().map(read).collect::<Result<_, _>>()?;
+    let mut devices: Vec<_> = devices.into_iter().map(read).collect::<Result<_, _>>()?;
+    devices.shrink_to_fit();
     let (addresses, barriers) = barriers.read(name, &labels, section, reader)?;
     Ok(Target {
         name: name.to_owned(),
-        labels,
+        labels: labels.into(),
         identity: expected.identity.unwrap_or_default(),
         confirm_all: settings.confirm_all(defaults, &devices)?,
         timing: settings.timing(defaults, &devices)?,
@@ -108,13 +118,18 @@ fn feeds(field: Field, reader: &mut DeviceReader) -> Result<Vec<Device>, Mistake
 }
 
 /// The line of the first target with each UUID and place.
-#[derive(Default)]
 struct Machines {
     uuids: HashMap<Uuid, usize>,
     places: HashMap<String, usize>,
 }
 
 impl Machines {
+    /// Tables that grow step by step leave their earlier sizes behind as holes in the heap.
+    fn for_targets(count: usize) -> Self {
+        let count = count.min(MAX_PRESIZED);
+        Self { uuids: HashMap::with_capacity(3 * count), places: HashMap::with_capacity(count) }
+    }
+
     /// What the target shares with an earlier one, and that one's line.
     fn add(&mut self, target: &Target, line: usize) -> Option<(&'static str, usize)> {
         let own = target.devices.iter().filter_map(|device| device.identity.as_ref());
@@ -139,7 +154,7 @@ pub fn selector(
 ) -> Result<Selector, Mistake> {
     let Some(field) = section.get("selector") else { return Ok(Selector::default()) };
     let selector = Selector(field.labels()?);
-    let of_targets = inventory.targets.iter().map(|target| &target.labels);
+    let of_targets = inventory.targets.iter().map(|target| &*target.labels);
     let of_providers = inventory.providers.iter().map(|provider| &provider.labels);
     if !of_targets.chain(of_providers).any(|labels| selector.matches(labels)) {
         let remedy = "compare it with the targets' `labels`";

@@ -4,56 +4,37 @@
 //! quote values in its errors and hide the tags and anchors that eat part of
 //! an unquoted password.
 
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScanError, Span, StrInput, options};
 
 use super::report::Mistake;
+use super::tree::{Extent, Kind, Slot};
+pub use super::tree::{Tree, Value};
 
 const MAX_DEPTH: usize = 32;
 /// With aliases expanded. A target takes about 40.
 const MAX_VALUES: usize = 4_000_000;
 /// Long text counts as several values, so that aliases cannot multiply it.
 const BYTES_PER_VALUE: usize = 64;
+/// Keys, and values such as the names of credentials, repeat in every target. So texts up to
+/// this length are stored once, as long as there are not too many.
+const MAX_WORD_BYTES: usize = 16;
+const MAX_WORDS: usize = 256;
 
 pub const QUOTE_IT: &str = "put the value in single quotes";
 
-/// Cheap to clone: an alias shares its anchor's value.
-#[derive(Clone)]
-pub struct Node {
-    pub line: usize,
-    pub value: Rc<Value>,
-}
-
-pub enum Value {
-    Null,
-    /// `trimmed` means that YAML may have taken some of what was typed for syntax.
-    Text {
-        text: String,
-        trimmed: bool,
-    },
-    List(Vec<Node>),
-    /// Keys are unique, and merges are resolved.
-    Map(Vec<Entry>),
-}
-
-#[derive(Clone)]
-pub struct Entry {
-    pub key: Rc<str>,
-    /// Its line is the key's.
-    pub node: Node,
-}
-
-pub fn parse(source: &str) -> Result<Node, Mistake> {
+pub fn parse(source: &str) -> Result<Tree, Mistake> {
     parse_counting(source, &mut 0)
 }
 
 /// For one of several files that share the limit. `values` counts on from those before.
-pub fn parse_counting(source: &str, values: &mut usize) -> Result<Node, Mistake> {
+pub fn parse_counting(source: &str, values: &mut usize) -> Result<Tree, Mistake> {
     let mut builder = Builder {
         source,
         parser: Parser::new_from_str_with_options(source, options! { emit_comments: false }),
+        tree: Tree::for_source(source),
+        words: BTreeMap::new(),
         anchors: HashMap::new(),
         values: *values,
     };
@@ -63,13 +44,14 @@ pub fn parse_counting(source: &str, values: &mut usize) -> Result<Node, Mistake>
         if matches!(event, Event::StreamEnd { .. }) {
             *values = builder.values;
             let remedy = "restore it, or write at least `targets: []`";
-            return root.ok_or_else(|| Mistake::new(1, "the file is empty", remedy));
+            let root = root.ok_or_else(|| Mistake::new(1, "the file is empty", remedy))?;
+            return Ok(Tree { root, ..builder.tree });
         }
         if !event.is_node() {
             continue;
         }
         let (node, _) = builder.node(event, span, 0)?;
-        if !matches!(*node.value, Value::Null) && root.replace(node).is_some() {
+        if node.kind != Kind::Null && root.replace(node).is_some() {
             let remedy = "remove the `---` above, so that the file is one document";
             return Err(Mistake::new(span.start.line(), "a second document starts here", remedy));
         }
@@ -79,12 +61,14 @@ pub fn parse_counting(source: &str, values: &mut usize) -> Result<Node, Mistake>
 struct Builder<'a> {
     source: &'a str,
     parser: Parser<'a, StrInput<'a>>,
+    tree: Tree,
+    words: BTreeMap<String, Extent>,
     anchors: HashMap<usize, Anchor>,
     values: usize,
 }
 
 struct Anchor {
-    value: Rc<Value>,
+    slot: Slot,
     values: usize,
     height: usize,
 }
@@ -96,7 +80,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The node that starts with `event`, and how many levels lie below it.
-    fn node(&mut self, event: Event, span: Span, depth: usize) -> Result<(Node, usize), Mistake> {
+    fn node(&mut self, event: Event, span: Span, depth: usize) -> Result<(Slot, usize), Mistake> {
         let line = span.start.line();
         let anchor = event.anchor_id();
         let tagged = event.tag().is_some();
@@ -109,29 +93,30 @@ impl<'a> Builder<'a> {
         }
         let values_before = self.values;
         self.values += 1;
-        let (value, height) = match event {
+        let (kind, content, height) = match event {
             Event::Scalar { value, style, .. } => {
                 self.values += value.len() / BYTES_PER_VALUE;
                 let plain = style.is_plain();
                 let null = matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 let trimmed = plain && (anchor.is_some() || tagged || self.is_cut_short(span));
-                let text = Value::Text { text: value.into_owned(), trimmed };
-                (Rc::new(if plain && null && !tagged { Value::Null } else { text }), 0)
+                let kind =
+                    if plain && null && !tagged { Kind::Null } else { Kind::Text { trimmed } };
+                (kind, self.add_text(&value), 0)
             }
             Event::SequenceStart { .. } => {
                 let (items, height) = self.children(depth)?;
-                (Rc::new(Value::List(items)), height)
+                (Kind::List, self.add_slots(&items), height)
             }
             Event::MappingStart { .. } => {
                 let (items, height) = self.children(depth)?;
-                (Rc::new(Value::Map(entries(&items)?)), height)
+                (Kind::Map, self.add_slots(&entries(&self.tree, &items)?), height)
             }
             _ => {
                 let anchor = event.alias_id().and_then(|id| self.anchors.get(&id));
                 let cause = "an alias is inside its own anchor";
                 let anchor = anchor.ok_or_else(|| Mistake::new(line, cause, "remove it"))?;
                 self.values += anchor.values;
-                (Rc::clone(&anchor.value), anchor.height)
+                (anchor.slot.kind, anchor.slot.content, anchor.height)
             }
         };
         if depth + height > MAX_DEPTH {
@@ -141,14 +126,35 @@ impl<'a> Builder<'a> {
             let cause = format!("with its aliases expanded, the file has over {MAX_VALUES} values");
             return Err(Mistake::new(line, cause, "use fewer aliases, or several gateways"));
         }
+        let slot = Slot { line: narrow(line), key: Extent::default(), kind, content };
         if let Some(id) = anchor {
             let values = self.values - values_before;
-            self.anchors.insert(id, Anchor { value: Rc::clone(&value), values, height });
+            self.anchors.insert(id, Anchor { slot, values, height });
         }
-        Ok((Node { line, value }, height))
+        Ok((slot, height))
     }
 
-    fn children(&mut self, depth: usize) -> Result<(Vec<Node>, usize), Mistake> {
+    fn add_text(&mut self, text: &str) -> Extent {
+        let is_word = text.len() <= MAX_WORD_BYTES;
+        if let Some(known) = is_word.then(|| self.words.get(text)).flatten() {
+            return *known;
+        }
+        let start = self.tree.text.len();
+        self.tree.text.push_str(text);
+        let extent = Extent(narrow(start), narrow(self.tree.text.len()));
+        if is_word && self.words.len() < MAX_WORDS {
+            self.words.insert(text.into(), extent);
+        }
+        extent
+    }
+
+    fn add_slots(&mut self, slots: &[Slot]) -> Extent {
+        let start = self.tree.slots.len();
+        self.tree.slots.extend(slots);
+        Extent(narrow(start), narrow(self.tree.slots.len()))
+    }
+
+    fn children(&mut self, depth: usize) -> Result<(Vec<Slot>, usize), Mistake> {
         let (mut children, mut height) = (Vec::new(), 0);
         loop {
             let (event, span) = self.next()?;
@@ -174,36 +180,39 @@ impl<'a> Builder<'a> {
 
 /// Pairs keys with values. A mapping's own keys win over merged ones, and an
 /// earlier merge over a later one.
-fn entries(items: &[Node]) -> Result<Vec<Entry>, Mistake> {
+fn entries(tree: &Tree, items: &[Slot]) -> Result<Vec<Slot>, Mistake> {
+    let mistake = |at: &Slot, cause: &str, remedy| Mistake::new(at.line as usize, cause, remedy);
     let mut entries = Vec::with_capacity(items.len() / 2);
-    let mut lines = HashMap::new();
-    let mut merges: &[Node] = &[];
-    for [key, node] in items.as_chunks().0 {
-        let Value::Text { text, .. } = &*key.value else {
-            return Err(Mistake::new(key.line, "a key is missing or is not text", QUOTE_IT));
-        };
-        if let Some(first) = lines.insert(text.as_str(), key.line) {
-            let cause = format!("duplicate key, first used on line {first}");
-            return Err(Mistake::new(key.line, cause, "keep one of the two"));
+    let mut lines = BTreeMap::new();
+    let mut merges: &[Slot] = &[];
+    for [key, value] in items.as_chunks().0 {
+        if !matches!(key.kind, Kind::Text { .. }) {
+            return Err(mistake(key, "a key is missing or is not text", QUOTE_IT));
         }
-        match (text.as_str(), &*node.value) {
-            ("<<", Value::List(several)) => merges = several,
-            ("<<", _) => merges = std::slice::from_ref(node),
-            (text, _) => {
-                let node = Node { line: key.line, value: Rc::clone(&node.value) };
-                entries.push(Entry { key: text.into(), node });
-            }
+        let text = tree.text_at(key.content);
+        if let Some(first) = lines.insert(text, key.line) {
+            let cause = format!("duplicate key, first used on line {first}");
+            return Err(mistake(key, &cause, "keep one of the two"));
+        }
+        match (text, value.kind) {
+            ("<<", Kind::List) => merges = tree.slots_at(value.content),
+            ("<<", _) => merges = std::slice::from_ref(value),
+            _ => entries.push(Slot { line: key.line, key: key.content, ..*value }),
         }
     }
-    let mut merged = HashSet::new();
     for merge in merges {
-        let Value::Map(others) = &*merge.value else {
-            return Err(Mistake::new(merge.line, "`<<` merges only mappings", "write `<<: *NAME`"));
-        };
-        let new = others.iter().filter(|other| !lines.contains_key(&*other.key));
-        entries.extend(new.filter(|other| merged.insert(&*other.key)).cloned());
+        if merge.kind != Kind::Map {
+            return Err(mistake(merge, "`<<` merges only mappings", "write `<<: *NAME`"));
+        }
+        let others = tree.slots_at(merge.content).iter();
+        entries.extend(others.filter(|it| lines.insert(tree.text_at(it.key), it.line).is_none()));
     }
     Ok(entries)
+}
+
+/// The limits on a file's size and values keep every count far below this type's.
+fn narrow(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
 }
 
 fn too_deep(line: usize) -> Mistake {

@@ -252,11 +252,11 @@ impl Gateway {
     pub async fn release(&self, release: &Release) -> Outcome<v1::ReleaseResponse> {
         let target = self.find(&release.target);
         let labels = match &target {
-            Some(target) if release.reach.matches(&target.labels) => Some(target.labels.clone()),
+            Some(target) if release.reach.matches(&target.labels) => Some((*target.labels).clone()),
             Some(_) => return Err(unknown_target(&release.target)),
             // A providerID that has not been looked up yet may be about to be fenced.
             None => providers::in_reach(&self.engine, &release.target, &release.reach)
-                .map(|it| it.labels),
+                .map(|it| Arc::unwrap_or_clone(it.labels)),
         };
         let id = target.as_ref().map(|target| target.id);
         let outcome = self.engine.state(|state| rules::release(state, release, id, labels));

@@ -1,15 +1,17 @@
 //! Checks every target in the background, so that faults show before an outage.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fencegate_drivers::Urgency;
 use fencegate_proto::v1::CheckReport;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Engine, Operation, check_devices};
 use crate::rules::{Entry, Request, reload};
-use crate::views::report;
+use crate::views::{PackedReport, report};
 
 /// The first probes come this close together, so that a small inventory is checked at once.
 const FIRST_PROBE_GAP: Duration = Duration::from_millis(100);
@@ -20,52 +22,102 @@ const BATCHES: u32 = 600;
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
 pub fn start(engine: &Arc<Engine>, targets: &[Arc<Entry>]) {
-    let epoch = Instant::now();
+    let mut schedule = Schedule::new();
     for (at, target) in (0..).zip(targets) {
         let Some(interval) = target.timing.probe_interval else { continue };
         let phase = interval.mul_f64(f64::from(at) / targets.len() as f64);
         let first = phase.min(FIRST_PROBE_GAP * at);
-        keep_probing(engine, target, epoch, [first, interval + (phase - first)], interval);
+        schedule.add(target, first, interval + (phase - first), interval);
     }
+    schedule.start(engine);
 }
 
 /// For a target that a provider has just found, and so has just been read.
 pub fn start_later(engine: &Arc<Engine>, target: &Arc<Entry>) {
     let Some(interval) = target.timing.probe_interval else { return };
     let phase = interval.mul_f64(((target.id + 1) as f64 * GOLDEN_RATIO).fract());
-    keep_probing(engine, target, Instant::now(), [phase, interval], interval);
+    let mut schedule = Schedule::new();
+    schedule.add(target, phase, interval, interval);
+    schedule.start(engine);
 }
 
-/// When the first batch starts that is at least `pause` away.
-fn next_batch(epoch: Instant, interval: Duration, pause: Duration) -> Instant {
-    let gap = (interval / BATCHES).clamp(Duration::from_nanos(1), FIRST_PROBE_GAP);
-    epoch + gap.mul_f64((epoch.elapsed() + pause).div_duration_f64(gap).ceil())
-}
-
-fn keep_probing(
-    engine: &Arc<Engine>,
-    target: &Arc<Entry>,
+/// The coming probes of the targets that arrived together. A task for each target would take
+/// as much memory as the rest of it.
+struct Schedule {
     epoch: Instant,
-    first: [Duration; 2],
-    then: Duration,
-) {
-    // Weak, so that a sleeping probe does not keep a former entry in use.
-    let (shared, target) = (Arc::clone(engine), Arc::downgrade(target));
-    engine.tasks.spawn(async move {
-        for pause in first.into_iter().chain(std::iter::repeat(then)) {
-            sleep_until(next_batch(epoch, then, pause)).await;
-            let _turn = shared.probes.acquire().await;
-            let current = shared.state(|state| {
-                target.upgrade().filter(|it| state.machines.get(it.id).is_current())
-            });
-            let Some(target) = current else { return };
-            if shared.state(|state| reload::forget_if_gone(state, &target)) {
-                shared.locked(|locked| locked.probes.remove(&target.name));
-                return tracing::info!("{}: forgotten, because it no longer exists", target.name);
-            }
-            Box::pin(probe(&shared, &target)).await;
+    batches: BTreeMap<Instant, Vec<Turn>>,
+}
+
+struct Turn {
+    /// Weak, so that a coming probe does not keep a former entry in use.
+    target: Weak<Entry>,
+    /// From the end of this probe to the next.
+    pause: Duration,
+}
+
+impl Schedule {
+    fn new() -> Self {
+        Self { epoch: Instant::now(), batches: BTreeMap::new() }
+    }
+
+    /// Puts the target into the first batch that is at least `wait` away.
+    fn add(&mut self, target: &Arc<Entry>, wait: Duration, pause: Duration, interval: Duration) {
+        let gap = (interval / BATCHES).clamp(Duration::from_nanos(1), FIRST_PROBE_GAP);
+        let gaps = (self.epoch.elapsed() + wait).div_duration_f64(gap).ceil();
+        let turn = Turn { target: Arc::downgrade(target), pause };
+        self.batches.entry(self.epoch + gap.mul_f64(gaps)).or_default().push(turn);
+    }
+
+    fn start(self, engine: &Arc<Engine>) {
+        if !self.batches.is_empty() {
+            engine.tasks.spawn(self.run(Arc::clone(engine)));
         }
-    });
+    }
+
+    /// Ends once none of its targets is current.
+    async fn run(mut self, engine: Arc<Engine>) {
+        let (ended, mut endings) = mpsc::unbounded_channel::<Option<(Arc<Entry>, Duration)>>();
+        let mut running = 0;
+        while running > 0 || !self.batches.is_empty() {
+            let next = self.batches.keys().next().copied();
+            tokio::select! {
+                biased;
+                Some(ending) = endings.recv() => {
+                    running -= 1;
+                    if let Some((target, pause)) = ending
+                        && let Some(interval) = target.timing.probe_interval
+                    {
+                        self.add(&target, pause, interval, interval);
+                    }
+                }
+                () = sleep_until(next.unwrap_or(self.epoch)), if next.is_some() => {
+                    for turn in self.batches.pop_first().into_iter().flat_map(|(_, turns)| turns) {
+                        let permit = Arc::clone(&engine.probes).acquire_owned().await;
+                        let (shared, ended) = (Arc::clone(&engine), ended.clone());
+                        running += 1;
+                        engine.tasks.spawn(async move {
+                            let target = take_turn(&shared, &turn.target).await;
+                            ended.send(target.map(|target| (target, turn.pause))).ok();
+                            drop(permit);
+                        });
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Gives the target, unless it needs no more probes.
+async fn take_turn(engine: &Arc<Engine>, target: &Weak<Entry>) -> Option<Arc<Entry>> {
+    let target = engine
+        .state(|state| target.upgrade().filter(|it| state.machines.get(it.id).is_current()))?;
+    if engine.state(|state| reload::forget_if_gone(state, &target)) {
+        engine.locked(|locked| locked.probes.remove(&target.name));
+        tracing::info!("{}: forgotten, because it no longer exists", target.name);
+        return None;
+    }
+    probe(engine, &target).await;
+    Some(target)
 }
 
 /// Budgets are left out: a spent one is not the fault of ten thousand targets.
@@ -83,12 +135,14 @@ pub fn keep(engine: &Engine, target: &Arc<Entry>, found: CheckReport) {
             return;
         }
         if target.timing.probe_interval.is_none() {
-            locked.unprobed.insert(target.name.clone(), found);
+            locked.unprobed.insert(target.name.clone(), PackedReport::of(found));
         } else {
-            if let Some(note) = report::news(locked.probes.get(&target.name), &found) {
+            let before = locked.probes.get(&target.name).filter(|it| it.has_failures);
+            let before = before.map(PackedReport::unpack);
+            if let Some(note) = report::news(before.as_ref(), &found) {
                 locked.record(target, note);
             }
-            locked.probes.insert(target.name.clone(), found);
+            locked.probes.insert(target.name.clone(), PackedReport::of(found));
         }
     });
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Engine, Locked, Operation, off, probe, status};
 use crate::inventory::Inventory;
 use crate::rules::{Entry, Purpose, Refusal, Request, State, reload};
-use crate::views::{Outcome, report};
+use crate::views::Outcome;
 
 #[derive(Clone, Copy)]
 pub enum Goal {
@@ -33,7 +33,7 @@ pub fn reconfigure(engine: &Arc<Engine>, inventory: Inventory) -> usize {
         // A fault stands until a probe finds it mended; a pass says nothing of a changed target.
         probes.retain(|name, last| {
             state.machines.named(name).is_some_and(|it| it.entry.timing.probe_interval.is_some())
-                && (!changed.contains(name) || report::failures(last).next().is_some())
+                && (!changed.contains(name) || last.has_failures)
         });
         unprobed.retain(|name, _| state.machines.named(name).is_some() && !changed.contains(name));
         added

@@ -15,7 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Demands, Journal, Kdump, Key, Lease, SingleFlight, StoreError, Task, Tasks};
 use crate::rules::{Changes, Heading, Now, Records, Request, RowId, State, TargetId, table};
 use crate::views::history::{self, History};
-use crate::views::{Note, Outcome};
+use crate::views::{Note, Outcome, PackedReport};
 
 /// Anyone may make up names, so their look-ups must not fill a provider's queue.
 const MAX_ROUTINE_LOOKUPS: usize = 32;
@@ -45,9 +45,9 @@ pub struct Locked {
     pub history: History,
     pub hold_tasks: BTreeMap<RowId, HoldTasks>,
     /// The latest probe or check, by the target's name.
-    pub probes: BTreeMap<String, v1::CheckReport>,
+    pub probes: BTreeMap<String, PackedReport>,
     /// The latest check of each target without probes. It raises no alert: nothing would end it.
-    pub unprobed: BTreeMap<String, v1::CheckReport>,
+    pub unprobed: BTreeMap<String, PackedReport>,
     /// Events that are in the history, and not yet in the log.
     unannounced: Vec<v1::Event>,
 }
@@ -117,7 +117,7 @@ pub struct Engine {
     pub event_logs: Semaphore,
     /// Set if the process listens for kdump's messages.
     pub kdump: OnceLock<Kdump>,
-    pub probes: Semaphore,
+    pub probes: Arc<Semaphore>,
     pub lingering: Semaphore,
     /// Each ends a power-on whose caller has left, when it is replaced.
     pub unattended_ons: Mutex<BTreeMap<TargetId, DropGuard>>,
@@ -143,7 +143,7 @@ impl Engine {
             lookups: Semaphore::new(MAX_ROUTINE_LOOKUPS),
             event_logs: Semaphore::new(MAX_EVENT_LOGS),
             kdump: OnceLock::new(),
-            probes: Semaphore::new(MAX_PROBES),
+            probes: Semaphore::new(MAX_PROBES).into(),
             lingering: Semaphore::new(MAX_LINGERING),
             unattended_ons: Mutex::default(),
             reloads: watch::Sender::default(),

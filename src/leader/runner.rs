@@ -15,8 +15,8 @@ pub struct TermRunner {
     pub leadership: Leadership,
     /// Set if the process listens for kdump's messages.
     pub kdump: Option<Kdump>,
-    /// What the next term starts from. A term begins under this lock.
-    inventory: Mutex<Inventory>,
+    /// What the next term starts from, unless there can be none. A term begins under this lock.
+    inventory: Mutex<Option<Inventory>>,
     health: HealthReporter,
     draining: CancellationToken,
 }
@@ -26,7 +26,7 @@ impl TermRunner {
         Self {
             leadership: Leadership::default(),
             kdump: None,
-            inventory: Mutex::new(inventory),
+            inventory: Mutex::new(Some(inventory)),
             health,
             draining,
         }
@@ -39,9 +39,12 @@ impl TermRunner {
         records: Records,
     ) -> Result<(), StoreError> {
         {
-            let inventory = self.inventory.lock();
+            let mut next = self.inventory.lock();
+            // Without a lease the lead cannot be lost, and a large inventory need not be kept twice.
+            let inventory = if store.lease().is_some() { next.clone() } else { next.take() };
+            let inventory = inventory.ok_or_else(|| StoreError("its one term has begun".into()))?;
             let clock = Clock::new(jiff::Timestamp::now);
-            let gateway = Gateway::start(inventory.clone(), store, records, clock)?;
+            let gateway = Gateway::start(inventory, store, records, clock)?;
             self.kdump.iter().for_each(|kdump| gateway.listen_to(kdump));
             self.leadership.set(LeaderStatus::Leader(gateway));
         }
@@ -51,10 +54,12 @@ impl TermRunner {
 
     /// For this term and the next. A leader says how many targets are new or changed.
     pub fn reconfigure(&self, new: Inventory) -> Option<usize> {
-        let mut inventory = self.inventory.lock();
-        *inventory = new;
+        let mut next = self.inventory.lock();
+        if next.take().is_some() {
+            *next = Some(new.clone());
+        }
         let LeaderStatus::Leader(gateway) = self.leadership.status() else { return None };
-        Some(gateway.reconfigure(inventory.clone()))
+        Some(gateway.reconfigure(new))
     }
 
     /// Stops answering calls, and ends all work of the term, if there is one.

@@ -43,7 +43,7 @@ pub struct Heading {
 
 impl From<&Arc<Entry>> for Heading {
     fn from(target: &Arc<Entry>) -> Self {
-        let (labels, actor) = (target.labels.clone(), GATEWAY.into());
+        let (labels, actor) = (Labels::clone(&target.labels), GATEWAY.into());
         Self { target: target.name.clone(), labels, actor, ..Self::default() }
     }
 }

@@ -243,7 +243,7 @@ impl Holds {
         let hold = Hold {
             id: by.hold_id().into(),
             machine: of.machine.clone(),
-            labels: of.entry.labels.clone(),
+            labels: Labels::clone(&of.entry.labels),
             owner: by.actor.clone(),
             reason: by.reason.clone(),
             created: now.wall,

@@ -9,39 +9,49 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use fencegate_drivers::SystemUuid;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// All that is known to point at one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     /// The name of the target through which it is known.
     pub name: String,
-    places: BTreeSet<String>,
+    /// Sorted, and none twice. A set would take room for eleven in each target.
+    #[serde(deserialize_with = "sorted")]
+    places: Vec<String>,
     uuids: Vec<SystemUuid>,
 }
 
+fn sorted<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    BTreeSet::deserialize(from).map(Vec::from_iter)
+}
+
 impl Machine {
-    pub const NONE: Self = Self { name: String::new(), places: BTreeSet::new(), uuids: Vec::new() };
+    pub const NONE: Self = Self { name: String::new(), places: Vec::new(), uuids: Vec::new() };
 
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
     }
 
     pub fn add(&mut self, place: &str, uuid: Option<SystemUuid>) {
-        self.places.insert(place.into());
+        if let Err(at) = self.find_place(place) {
+            self.places.reserve_exact(1);
+            self.places.insert(at, place.into());
+        }
         self.add_uuids(uuid);
     }
 
     pub fn add_uuids(&mut self, uuids: impl IntoIterator<Item = SystemUuid>) {
         for uuid in uuids {
             if !self.has_uuid(uuid) {
+                self.uuids.reserve_exact(1);
                 self.uuids.push(uuid);
             }
         }
     }
 
     pub fn absorb(&mut self, other: &Self) {
-        self.places.extend(other.places.iter().cloned());
+        other.places.iter().for_each(|place| self.add(place, None));
         self.add_uuids(other.uuids.iter().copied());
     }
 
@@ -62,7 +72,11 @@ impl Machine {
     }
 
     fn shares_place(&self, other: &Self) -> bool {
-        !self.places.is_disjoint(&other.places)
+        other.places.iter().any(|place| self.find_place(place).is_ok())
+    }
+
+    fn find_place(&self, place: &str) -> Result<usize, usize> {
+        self.places.binary_search_by(|own| own.as_str().cmp(place))
     }
 
     /// `None` unless both have a UUID.
@@ -98,6 +112,10 @@ impl<Id: Copy + Default + Ord> MachineIndex<Id> {
 
     /// A superset of the entries that may be `machine`, and all of its name.
     pub fn candidates(&self, machine: &Machine) -> BTreeSet<Id> {
+        // Most tables are empty, and each reading asks them all.
+        if self.0.is_empty() {
+            return BTreeSet::new();
+        }
         let entries = |key| self.0.range((key, Id::default())..).take_while(move |e| e.0 == key);
         machine.keys().flat_map(entries).map(|(_, id)| *id).collect()
     }

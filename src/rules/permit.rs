@@ -171,7 +171,7 @@ impl Copies {
             } else if is_charged {
                 rows.push(state.budgets.charge(state.machines.get(entry.id), state.now));
             }
-            let (target, labels) = (entry.name.clone(), entry.labels.clone());
+            let (target, labels) = (entry.name.clone(), (*entry.labels).clone());
             let address = request.target.address(command.source).into();
             let sending = match purpose.switch() {
                 Some(to) => Change::Sending { to, address, overrides_budget },

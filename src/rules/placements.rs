@@ -41,7 +41,7 @@ impl Placements {
         });
         self.0.update(row, |it, live| {
             if live.holds.is_empty() {
-                (it.machine, it.labels) = (of.machine.clone(), of.entry.labels.clone());
+                (it.machine, it.labels) = (of.machine.clone(), Labels::clone(&of.entry.labels));
                 (it.blocked_since, live.since) = (None, now.instant);
                 (live.last_read, live.steady_from, live.was_breached) = (None, None, false);
             }
@@ -61,6 +61,9 @@ impl Placements {
     pub(super) fn reconnect(&mut self, machines: &Machines, effects: &mut Effects) {
         let rows: BTreeMap<_, _> =
             self.0.rows().iter().map(|(row, it)| (it.place.clone(), *row)).collect();
+        if rows.is_empty() {
+            return;
+        }
         for barrier in machines.after("").flat_map(|target| &target.entry.barriers) {
             if let Some(row) = rows.get(barrier.place()) {
                 self.0.update_live(*row, |it| it.barrier = Some(Arc::clone(&barrier.driver)));

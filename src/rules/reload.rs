@@ -14,12 +14,12 @@ pub type Reopened = BTreeMap<RowId, Option<(Origin, Target)>>;
 /// Puts an inventory into force, and returns the entries that are new.
 pub fn install(state: &mut State, inventory: Inventory, mut reopened: Reopened) -> Vec<Arc<Entry>> {
     let Inventory { targets, providers, budgets } = inventory;
-    let mut wanted: Vec<_> = targets.into_iter().map(|it| (Origin::Inventory, it)).collect();
-    let mut names: BTreeSet<_> = wanted.iter().map(|(_, it)| it.name.clone()).collect();
+    let mut names: BTreeSet<_> = targets.iter().map(|it| it.name.clone()).collect();
+    let mut found_again = Vec::new();
     for (row, found) in provided(state) {
         let target = reopened.remove(&row).unwrap_or_else(|| found.reopen(&providers));
         match target.filter(|(_, target)| names.insert(target.name.clone())) {
-            Some(target) => wanted.push(target),
+            Some(target) => found_again.push(target),
             None => drop(state.provided.remove(row)),
         }
     }
@@ -29,8 +29,8 @@ pub fn install(state: &mut State, inventory: Inventory, mut reopened: Reopened) 
     }
     state.providers = providers.into();
     state.budgets.set(budgets);
-    let new =
-        wanted.into_iter().filter_map(|(origin, target)| put(state, origin, target)).collect();
+    let wanted = targets.into_iter().map(|it| (Origin::Inventory, it)).chain(found_again);
+    let new = wanted.filter_map(|(origin, target)| put(state, origin, target)).collect();
     state.placements.reconnect(&state.machines, &mut state.effects);
     new
 }

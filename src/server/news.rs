@@ -93,6 +93,7 @@ impl Term {
         };
         let (earlier, mut found) = (std::mem::take(&mut self.unfit), Vec::new());
         for (name, probe) in probes.iter().filter(|(name, it)| !it.fit && !in_maintenance(name)) {
+            let probe = probe.unpack();
             let first = earlier.get(name).copied().unwrap_or(probe.check_time);
             self.unfit.insert(name.clone(), first);
             if first != probe.check_time {

@@ -67,7 +67,7 @@ fn inventory() -> Inventory {
         let devices = vec![Device { driver, identity: None, identity_unchecked: false }];
         Target {
             name: name.into(),
-            labels: Labels::new(),
+            labels: Labels::new().into(),
             identity: Identity::default(),
             timing: Timing::for_devices(&devices),
             devices,

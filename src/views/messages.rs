@@ -141,7 +141,7 @@ pub fn target(state: &State, target: &Entry, last_probe: Option<v1::CheckReport>
     let of = state.machines.get(target.id);
     v1::Target {
         name: target.name.clone(),
-        labels: target.labels.clone(),
+        labels: (*target.labels).clone(),
         identity: identity(&target.identity),
         devices: target.devices.iter().map(device).collect(),
         feeds: target.feeds.iter().map(device).collect(),

@@ -10,6 +10,7 @@ pub mod history;
 pub mod isolation;
 mod messages;
 mod meters;
+mod packed;
 mod refusal;
 pub mod report;
 mod why_not;
@@ -22,4 +23,5 @@ pub use failure::{
 };
 pub use messages::*;
 pub use meters::{METERS, span_of};
+pub use packed::PackedReport;
 pub use why_not::{silence, why_not_off, why_not_on};

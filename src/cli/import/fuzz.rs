@@ -67,7 +67,7 @@ pub fn document(bytes: &[u8]) -> bool {
     assert_eq!(targets.len(), list.machines.len());
     for (target, machine) in targets.iter().zip(&list.machines) {
         assert_eq!(Some(&target.name), machine.name.as_ref());
-        assert_eq!((&target.labels, &target.identity), (&machine.labels, &machine.identity));
+        assert_eq!((&*target.labels, &target.identity), (&machine.labels, &machine.identity));
         assert_eq!(target.devices[0].driver.profile().place, machine.place);
         assert_eq!(target.addresses, machine.addresses.all());
         let places = target.feeds.iter().map(|it| it.place());

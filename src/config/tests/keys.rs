@@ -64,7 +64,7 @@ fn assert_full(folder: &Folder, loaded: &Loaded) {
     assert_eq!(config.inventory.budgets, budgets);
 
     let target = &config.inventory.targets[0];
-    assert_eq!((&*target.name, &target.labels, target.confirm_all), ("worker-1", &site.0, true));
+    assert_eq!((&*target.name, &*target.labels, target.confirm_all), ("worker-1", &site.0, true));
     assert_eq!(target.identity.uuid().unwrap().to_string(), UUID);
     let timing = Timing {
         settle: Duration::from_millis(500),
@@ -165,7 +165,7 @@ fn own_keys_win_over_merged_ones_and_earlier_merges_over_later() {
 - {{<<: *a, name: c, labels: {{<<: [*one, *two], x: 3}}}}"
     ));
     let target = &config.inventory.targets[2];
-    assert_eq!(Selector(target.labels.clone()).to_string(), "x=3,y=1,z=2");
+    assert_eq!(Selector((*target.labels).clone()).to_string(), "x=3,y=1,z=2");
     assert_eq!((&*target.name, target.timing.settle.as_secs()), ("c", 3));
 }
 

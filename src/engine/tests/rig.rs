@@ -64,7 +64,7 @@ impl Spec {
         let timing = Timing::for_devices(&devices);
         Target {
             name: self.name.clone(),
-            labels: self.labels.clone(),
+            labels: self.labels.clone().into(),
             identity: self.identity.clone(),
             confirm_all: self.confirm_all,
             timing: Timing {

@@ -52,7 +52,7 @@ impl Case {
             names.map(device).partition(|it| matches!(it.place(), "x" | "y"));
         let target = Target {
             name: "m".into(),
-            labels: Labels::new(),
+            labels: Labels::new().into(),
             identity: Identity::default(),
             addresses: Vec::new(),
             barriers: Vec::new(),

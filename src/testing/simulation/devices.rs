@@ -96,7 +96,7 @@ pub fn inventory(scenario: &Scenario, term: u64) -> Inventory {
     let own = |spec: &TargetSpec| Some(spec.machine).filter(|_| spec.name != "alias");
     let target = |spec: &TargetSpec| Target {
         name: spec.name.clone(),
-        labels: Labels::new(),
+        labels: Labels::new().into(),
         identity: if spec.declares_uuid { identity(spec.machine) } else { Identity::default() },
         devices: spec.devices.iter().map(|wire| device(spec, *wire)).collect(),
         feeds: spec.feeds.iter().map(|wire| device(spec, *wire)).collect(),
