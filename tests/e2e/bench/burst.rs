@@ -11,7 +11,7 @@ use super::{
 };
 use crate::support::Api;
 
-const MARGIN: Duration = Duration::from_secs(2);
+const MARGIN: Duration = Duration::from_secs(1);
 
 async fn confirmed_holds(api: &Api) -> usize {
     let (mut request, mut count) = (ListHoldsRequest::default(), 0);
@@ -57,7 +57,7 @@ async fn all_at_once() {
     let time = fence_all(&mut section, sized(1000), None).await;
     fence_all(&mut section, sized(1000), Some(FEW_DESCRIPTORS)).await;
     let allowed = (DEVICE_TIME + SETTLE + MARGIN).as_secs_f64();
-    let goal = format!("all within device time plus `settle` plus 2 s ({allowed} s)");
+    let goal = format!("all within device time plus `settle` plus 1 s ({allowed} s)");
     section.goal(&format!("{goal}, with ample open files"), time <= allowed);
     section.publish();
 }

@@ -10,6 +10,7 @@ mod flood;
 mod inventory;
 mod plot;
 mod rack;
+mod reload;
 mod section;
 mod slow;
 mod soak;
