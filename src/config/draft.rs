@@ -47,16 +47,14 @@ impl Draft {
 
     /// What the gateway reads in a file's text, with aliases expanded and every scalar as text.
     pub fn outline(text: &str) -> Option<Value> {
-        fn convert(node: &yaml::Node) -> Value {
-            match &*node.value {
+        fn convert(node: super::tree::Node) -> Value {
+            match node.value() {
                 yaml::Value::Null => Value::Null,
-                yaml::Value::Text { text, .. } => text.as_str().into(),
-                yaml::Value::List(items) => items.iter().map(convert).collect(),
-                yaml::Value::Map(all) => {
-                    all.iter().map(|it| (&*it.key, convert(&it.node))).collect()
-                }
+                yaml::Value::Text { text, .. } => text.into(),
+                yaml::Value::List(items) => items.nodes().map(convert).collect(),
+                yaml::Value::Map(all) => all.nodes().map(|it| (it.key(), convert(it))).collect(),
             }
         }
-        yaml::parse(text.trim_start_matches('\u{feff}')).ok().as_ref().map(convert)
+        yaml::parse(text.trim_start_matches('\u{feff}')).ok().map(|tree| convert(tree.root()))
     }
 }

@@ -41,7 +41,7 @@ async fn an_off_is_one_post_of_force_off_with_the_headers_that_bmcs_need() {
         ("accept", Some("application/json")),
         ("content-type", Some("application/json")),
         ("odata-version", Some("4.0")),
-        ("connection", Some("close")),
+        ("connection", Some("keep-alive")),
         ("accept-encoding", None),
         ("if-match", None),
     ] {
