@@ -31,8 +31,17 @@ pub struct ClusterArgs {
 impl ClusterArgs {
     /// Contacts nothing yet. Send each request through [`ask`], which limits its time.
     pub async fn client(&self) -> Result<Client, Fatal> {
+        self.build(true).await
+    }
+
+    /// The same, but a 429, 503 or 504 is the caller's to handle.
+    pub async fn client_without_retries(&self) -> Result<Client, Fatal> {
+        self.build(false).await
+    }
+
+    async fn build(&self, retries: bool) -> Result<Client, Fatal> {
         let mut config = self.config().await.map_err(|error| unusable(&describe(&error)))?;
-        config.connect_timeout = Some(CONNECT_TIME);
+        (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIME), retries);
         Client::try_from(config).map_err(|error| match error {
             // Its text may hold what a login program printed.
             kube::Error::Auth(_) => unusable(LOGIN_FAILED),
@@ -106,6 +115,23 @@ pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T,
         Err(_) => (None, format!("no answer from Kubernetes within {REQUEST_TIME:?}")),
     };
     Err(RequestError { code, cause })
+}
+
+/// Lists page by page, keeping only what `keep` makes of each object.
+pub async fn list<K: Clone + fmt::Debug + serde::de::DeserializeOwned, T>(
+    api: &kube::Api<K>,
+    params: kube::api::ListParams,
+    keep: impl Fn(K) -> Option<T>,
+) -> Result<Vec<T>, RequestError> {
+    let (mut params, mut kept) = (params.limit(crate::controller::cluster::PAGE_SIZE), Vec::new());
+    loop {
+        let page = ask(api.list(&params)).await?;
+        kept.extend(page.items.into_iter().filter_map(&keep));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(kept);
+        }
+    }
 }
 
 /// A token that is renewed in mid-command fails inside the client's middleware.

@@ -15,7 +15,8 @@ pub enum Exit {
 }
 
 /// An error that ends a command. Its text names the cause and the remedy.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Fatal {
     exit: Exit,
     message: String,

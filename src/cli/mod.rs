@@ -6,6 +6,7 @@ mod cluster;
 mod controller;
 mod demo;
 mod doctor;
+mod drill;
 mod exit;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -15,6 +16,7 @@ mod input;
 mod output;
 mod process;
 mod remote;
+mod report;
 mod serve;
 mod state;
 
@@ -64,6 +66,10 @@ enum Command {
     Controller(controller::Args),
     /// Print the controller's CustomResourceDefinitions
     Crds,
+    /// Rehearse a fence: drain a node, switch it off, prove that it stopped, and start it again
+    Drill(drill::Args),
+    /// Print the post-mortem of a node's incident
+    Report(report::Args),
     /// Act as a ClusterLabs fence agent; see `fencegate agent --help`
     Agent,
 }
@@ -88,6 +94,8 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => Ok(completions(shell)),
         Command::Controller(args) => controller::run(args),
         Command::Crds => controller::crds(),
+        Command::Drill(args) => process::run_brief(drill::run(args)),
+        Command::Report(args) => process::run_brief(report::run(args)),
     };
     exit::finish(outcome)
 }

@@ -1,6 +1,6 @@
 //! Calls to the gateway, and its answers in the terms of the rules.
 
-mod causes;
+pub(crate) mod causes;
 mod isolation;
 
 use std::sync::Arc;
@@ -83,7 +83,7 @@ impl Gateway {
             }
             let state = match reply.power() {
                 Power::Off => "off",
-                Power::On => "on",
+                Power::On => Reading::ON,
                 Power::Changing => "changing its power state",
                 Power::Suspended => "suspended",
                 _ => Reading::UNKNOWN,

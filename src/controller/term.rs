@@ -100,6 +100,7 @@ pub async fn run(controller: Arc<Controller>, deadline: Arc<LeaseDeadline>) {
     background.spawn(policy_status::run(Arc::clone(&term)));
     background.spawn(prober::run(Arc::clone(&term)));
     background.spawn(news::run(Arc::clone(&term)));
+    background.spawn(pass::answer_dry_runs(Arc::clone(&term)));
     tokio::select! {
         () = dispatch(&term) => {}
         // A cache with a part missing must not be acted on.
@@ -139,7 +140,8 @@ pub async fn dispatch(term: &Arc<Term>) {
             }
             term.controller.metrics.observe(&cache, storm);
             let own_node = term.controller.own_node.as_ref();
-            let mut statuses = cache.incidents.values().filter_map(|it| it.status.as_ref());
+            let open = cache.incidents.values().filter(|it| it.is_open());
+            let mut statuses = open.filter_map(|it| it.status.as_ref());
             term.deadline.ask_for_successor(
                 statuses.any(|it| it.reason == Reason::OwnNode && Some(&it.node) == own_node),
             );

@@ -396,11 +396,26 @@ spec:
                 - PowerOn
                 - StayOff
                 type: string
+              drill:
+                description: >-
+                  Set by `fencegate drill`. The node must be healthy, cordoned and drained, every
+                  guard applies, and the fence is undone where another would wait.
+                type: boolean
+              dryRun:
+                description: >-
+                  Say what would happen or what would block it, and touch nothing. An earlier
+                  release takes it for a real fence, unless the generateName is NODE.dry-run-.
+                type: boolean
               reason:
                 description: Why, for the gateway's history.
                 maxLength: 200
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: dryRun cannot be changed; make another NodeFence
+              rule: (has(self.dryRun) && self.dryRun) == (has(oldSelf.dryRun) && oldSelf.dryRun)
+            - message: drill cannot be changed; make another NodeFence
+              rule: (has(self.drill) && self.drill) == (has(oldSelf.drill) && oldSelf.drill)
           status:
             description: What has happened so far.
             nullable: true
@@ -488,6 +503,13 @@ spec:
                 description: The evicted pods whose owners should replace them.
                 items:
                   properties:
+                    claims:
+                      description: >-
+                        Its first four PersistentVolumeClaims. Only the first 200 pods have this and
+                        the next.
+                      items:
+                        type: string
+                      type: array
                     name:
                       type: string
                     namespace:
@@ -499,6 +521,23 @@ spec:
                       description: The owner's pods that were created from this time on count as replacements.
                       format: date-time
                       type: string
+                    replacement:
+                      description: The pod that runs in its place.
+                      nullable: true
+                      properties:
+                        name:
+                          type: string
+                        node:
+                          type: string
+                        runningTime:
+                          description: When the controller saw it running.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
+                      - node
+                      - runningTime
+                      type: object
                   required:
                   - name
                   - namespace
@@ -688,11 +727,47 @@ spec:
               target:
                 description: The gateway's name for the machine. The hold's id is this NodeFence's UID.
                 type: string
+              timeline:
+                description: >-
+                  Each reason that the incident has had. Of more than 40, the first and last 20
+                  are kept.
+                items:
+                  properties:
+                    blocked:
+                      description: The start of the message, if the incident was blocked.
+                      type: string
+                    reason:
+                      type: string
+                    time:
+                      description: By the controller's clock; for LastHeartbeat, by the node's.
+                      format: date-time
+                      type: string
+                  required:
+                  - reason
+                  - time
+                  type: object
+                type: array
               unhealthyCondition:
                 description: >-
                   The condition that opened the incident, as Type=Status. Empty if the node fell
                   silent.
                 type: string
+              volumes:
+                description: The volumes that were attached to the node when it was freed, at most 200.
+                items:
+                  properties:
+                    detachTime:
+                      description: When the controller saw it detached.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    name:
+                      description: The PersistentVolume.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
             required:
             - message
             - node
@@ -752,6 +827,16 @@ spec:
                         - PowerOn
                         - StayOff
                         type: string
+                      drill:
+                        description: >-
+                          Set by `fencegate drill`. The node must be healthy, cordoned and drained, every
+                          guard applies, and the fence is undone where another would wait.
+                        type: boolean
+                      dryRun:
+                        description: >-
+                          Say what would happen or what would block it, and touch nothing. An earlier
+                          release takes it for a real fence, unless the generateName is NODE.dry-run-.
+                        type: boolean
                       reason:
                         description: Why, for the gateway's history.
                         maxLength: 200

@@ -88,6 +88,16 @@ pub async fn fetch_holds(
     Ok((holds, lifting.into_inner()))
 }
 
+/// One target's latest `most` events, oldest first.
+pub async fn events_of(
+    session: &Session,
+    target: String,
+    most: usize,
+) -> Result<Vec<Event>, Problem> {
+    let filter = Filter { target: Some(target), by_label: args::SelectorFlag { selector: None } };
+    fetch_events(session, &filter, None, most, selection::LOOKUP_TIME).await
+}
+
 /// The latest `most` events, oldest first.
 pub async fn fetch_events(
     session: &Session,

@@ -21,9 +21,11 @@ mod watch;
 use args::Common;
 pub use args::{Deadline, Format, SelectorFlag};
 pub use change::{proof, proof_of_on};
+pub use lists::events_of;
 pub use problem::Problem;
-pub use selection::{LOOKUP_TIME, targets};
+pub use selection::{LOOKUP_TIME, ask, targets};
 pub use session::{CONCURRENCY, Kind, Session};
+pub use text::{Word, readings, timestamp};
 
 use super::{Exit, output};
 

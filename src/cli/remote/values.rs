@@ -54,6 +54,16 @@ pub fn not_blank(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it must not be blank") } else { Ok(text.into()) }
 }
 
+/// The name of a Node or a namespace. It goes into URLs, selectors and printed commands.
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c);
+    if text.len() <= 253 && text.starts_with(char::is_alphanumeric) && text.chars().all(is_plain) {
+        Ok(text.into())
+    } else {
+        Err("write the name as kubectl shows it, in lower-case letters, digits, dots and dashes")
+    }
+}
+
 pub fn hold_id(text: &str) -> Result<String, String> {
     if (1..=MAX_HOLD_ID).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic()) {
         Ok(text.into())

@@ -13,8 +13,8 @@ const FINALIZER: &str = "fencegate.io/hold";
 const DETECTED_LABEL: &str = "fencegate.io/detected";
 /// Marks the copy of a finished one, whose annotations have the original's UID and age.
 const ARCHIVED_LABEL: &str = "fencegate.io/archived";
-const ORIGINAL_UID: &str = "fencegate.io/original-uid";
-const OPENED: &str = "fencegate.io/opened";
+pub const ORIGINAL_UID: &str = "fencegate.io/original-uid";
+pub const OPENED: &str = "fencegate.io/opened";
 const HEALTHY_DELAY: &str = "remediation.medik8s.io/healthy-delay";
 const NODE_NAME: &str = "remediation.medik8s.io/node-name";
 const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
@@ -27,7 +27,9 @@ impl From<&NodeFence> for Incident {
         let named = annotation(metadata, NODE_NAME);
         let pinned = fence.status.as_ref().map(|status| &status.node);
         let stem = metadata.generate_name.as_ref().map(|stem| stem.trim_end_matches('-'));
-        let node = pinned.or(named).map(String::as_str).or(stem).or(metadata.name.as_deref());
+        let own = stem.or(metadata.name.as_deref());
+        let own = own.map(|it| it.strip_suffix(fence.spec.name_suffix()).unwrap_or(it));
+        let node = pinned.or(named).map(String::as_str).or(own);
         Self {
             uid: fence.uid().unwrap_or_default(),
             namespace: fence.namespace().unwrap_or_default(),
@@ -180,6 +182,18 @@ mod tests {
     fn a_generated_name_is_after_the_node_too() {
         let generated = incident(json!({"name": "a-1-x7k2p", "generateName": "a-1-"}));
         assert_eq!((generated.origin, generated.node.as_str()), (Origin::Person, "a-1"));
+    }
+
+    #[test]
+    fn a_rehearsals_name_leads_to_the_node_only_together_with_its_field() {
+        let node = |stem: &str, spec| {
+            let fence = json!({"metadata": {"generateName": stem}, "spec": spec});
+            Incident::from(&serde_json::from_value::<NodeFence>(fence).unwrap()).node
+        };
+        assert_eq!(node("a.dry-run-", json!({"dryRun": true, "drill": true})), "a");
+        assert_eq!(node("a.drill-", json!({"drill": true})), "a");
+        assert_eq!(node("a.dry-run-", json!({"drill": true})), "a.dry-run");
+        assert_eq!(node("a.drill-", json!({})), "a.drill");
     }
 
     #[test]

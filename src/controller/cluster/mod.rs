@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 
 pub use access::{access, of_plugin};
 pub use events::{Note, node_reference};
+pub use fences::{OPENED, ORIGINAL_UID};
 pub use nodes::{AttachmentObject, Fenceable, LeaseObject, NodeObject, renewal_stored_at};
 pub use pods::{PodObject, TolerationSpec};
 

@@ -27,8 +27,9 @@ pub struct PodObject {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodSpec {
+    node_name: String,
     tolerations: Vec<TolerationSpec>,
     volumes: Vec<Value>,
 }
@@ -110,6 +111,7 @@ impl From<PodObject> for Pod {
             },
             namespace: metadata.namespace.unwrap_or_default(),
             name,
+            node: spec.node_name,
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),

@@ -6,6 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::timeline::{AttachedVolume, Moment, Replacement};
 use super::{AfterRelease, EventLog, Isolation, Reason, Reboot, is_default};
 
 /// What is asked for. All of it is optional.
@@ -54,6 +55,26 @@ pub struct NodeFenceSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "AfterRelease")]
     pub after_release: Option<AfterRelease>,
+    /// Say what would happen or what would block it, and touch nothing. An earlier release takes
+    /// it for a real fence, unless the generateName is NODE.dry-run-.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+    /// Set by `fencegate drill`. The node must be healthy, cordoned and drained, every guard
+    /// applies, and the fence is undone where another would wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drill: bool,
+}
+
+impl NodeFenceSpec {
+    /// What may follow the node in the name of a dry run or a drill. A controller or a CRD that
+    /// lacks the field then finds no such Node, where it would otherwise fence it in earnest.
+    pub fn name_suffix(&self) -> &'static str {
+        match (self.dry_run, self.drill) {
+            (true, _) => ".dry-run",
+            (false, true) => ".drill",
+            (false, false) => "",
+        }
+    }
 }
 
 /// The NodeFences that NodeHealthCheck makes.
@@ -152,6 +173,12 @@ pub struct Status {
     /// The evicted pods that have no owner, and so are gone for good, as namespace/name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deleted_pods: Vec<String>,
+    /// The volumes that were attached to the node when it was freed, at most 200.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<AttachedVolume>,
+    /// Each reason that the incident has had. Of more than 40, the first and last 20 are kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Moment>,
     /// The machine came on while it was held.
     #[serde(default, skip_serializing_if = "is_default")]
     pub breached: bool,
@@ -218,7 +245,7 @@ pub struct Evidence {
     pub has_event_log: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EvictedPod {
     pub namespace: String,
@@ -228,6 +255,12 @@ pub struct EvictedPod {
     /// The owner's pods that were created from this time on count as replacements.
     #[schemars(with = "Time")]
     pub replace_time: Timestamp,
+    /// Its first four PersistentVolumeClaims. Only the first 200 pods have this and the next.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<String>,
+    /// The pod that runs in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<Replacement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

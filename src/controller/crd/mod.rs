@@ -10,6 +10,7 @@ mod policy;
 mod policy_status;
 mod reason;
 mod span;
+mod timeline;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -26,6 +27,7 @@ pub use policy::{AfterRelease, FencingPolicy, Isolate, Policy, Selector, Unhealt
 pub use policy_status::PolicyStatus;
 pub use reason::Reason;
 pub use span::{FenceAfter, Span};
+pub use timeline::{AttachedVolume, Moment, Replacement};
 
 /// The CustomResourceDefinitions, as a YAML stream.
 pub fn definitions() -> Result<String, Box<dyn std::error::Error>> {
@@ -36,14 +38,26 @@ pub fn definitions() -> Result<String, Box<dyn std::error::Error>> {
         (NodeFenceTemplate::crd(), json!({})),
     ] {
         let mut crd = serde_json::to_value(crd)?;
+        let is_fence = crd["spec"]["names"]["kind"] == "NodeFence";
         // A name is all that any of them needs, so `spec` may be left out.
         let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         root["required"] = Value::Null;
         root["properties"]["spec"]["default"] = default;
+        if is_fence {
+            root["properties"]["spec"]["x-kubernetes-validations"] =
+                ["dryRun", "drill"].map(immutable_flag).into();
+        }
         clean_up(&mut crd);
         documents.push(serde_saphyr::to_string(&crd)?.trim_end().to_owned());
     }
     Ok(documents.join("\n---\n"))
+}
+
+/// A rule on the whole spec, since one on the field itself would let it be added and removed.
+fn immutable_flag(field: &str) -> Value {
+    let [new, old] = ["self", "oldSelf"].map(|it| format!("(has({it}.{field}) && {it}.{field})"));
+    let message = format!("{field} cannot be changed; make another NodeFence");
+    json!({"rule": format!("{new} == {old}"), "message": message})
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

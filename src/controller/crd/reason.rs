@@ -74,6 +74,13 @@ pub enum Reason {
     Superseded,
     TimedOut,
 
+    // Why a drill was refused, besides the guards.
+    NotDrained,
+    NotReady,
+
+    // Only in the timeline.
+    LastHeartbeat,
+
     // Only in conditions.
     NotBlocked,
     NotConfirmed,

@@ -1,5 +1,6 @@
 //! Gathers the facts about one incident, and does what the rules say until they say wait.
 
+mod dry_run;
 mod isolation;
 
 use std::pin::pin;
@@ -10,6 +11,7 @@ use jiff::Unit;
 use tokio::sync::{MutexGuard, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 
+pub use self::dry_run::answer_dry_runs;
 use super::{RETRY, grounds, report};
 use crate::controller::cluster::{ApiError, NodeObject};
 use crate::controller::crd::{Evidence, Isolate, NodeFence, Phase, Policy, Status};
@@ -266,6 +268,7 @@ impl<'a> Pass<'a> {
 
     async fn save(&mut self, status: Status) -> Result<(), ApiError> {
         let (controller, before) = (&*self.term.controller, self.fence.status.clone());
+        let status = rules::with_timeline(&self.facts, status);
         let stored = controller.cluster.fences().save(&self.fence, status.clone()).await?;
         // The CRD of an earlier release drops the fields that it lacks, and that must stop nothing.
         self.set_fence(NodeFence { status: Some(status), ..stored });

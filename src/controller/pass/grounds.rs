@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::controller::crd::Policy;
-use crate::controller::rules::{ClusterCache, Heartbeat, Incident, Origin};
+use crate::controller::rules::{ClusterCache, Heartbeat, Incident};
 use crate::controller::term::Term;
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -30,7 +30,7 @@ impl Grounds {
             labels: node.map(|node| node.labels.clone()),
             policy: policy.cloned(),
             ailments: node.zip(policy).map_or(0, |(node, policy)| node.ailments(policy).count()),
-            requests_by_hand: others.filter(|it| it.origin == Origin::Person).count(),
+            requests_by_hand: others.filter(|it| !it.is_guarded()).count(),
         }
     }
 }

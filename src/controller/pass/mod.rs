@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
+pub use self::act::answer_dry_runs;
 use super::cluster::ApiError;
 use super::crd::NodeFence;
 use super::rules::{self, Facts, Incident, Node, Reading, Step, Trouble, Workload};

@@ -177,7 +177,7 @@ fn record<'a>(mut draft: Draft<'a>, pods: &[Pod]) -> Draft<'a> {
         if let Some(owner) = pod.owner.clone().filter(|_| is_new) {
             let replace_time = pod.deletion_requested.map_or(began, |time| time.min(began));
             let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
-            recorded.push(EvictedPod { namespace, name, owner, replace_time });
+            recorded.push(EvictedPod { namespace, name, owner, replace_time, ..<_>::default() });
         }
     }
     recorded.truncate(MAX_RECORDED_PODS);

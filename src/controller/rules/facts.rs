@@ -137,7 +137,18 @@ pub struct Incident {
 
 impl Incident {
     pub fn is_open(&self) -> bool {
-        self.status.as_ref().map_or(!self.is_archived, |status| !status.phase.is_finished())
+        let is_live = !self.is_archived && !self.spec.dry_run;
+        self.status.as_ref().map_or(is_live, |status| !status.phase.is_finished())
+    }
+
+    /// Whether it is a dry run that has yet to be answered. It is never open.
+    pub fn awaits_verdict(&self) -> bool {
+        self.spec.dry_run && self.status.is_none()
+    }
+
+    /// Whether the guards apply that a person's own fence may pass over.
+    pub fn is_guarded(&self) -> bool {
+        self.origin != Origin::Person || self.spec.drill
     }
 
     /// Whether it was opened for the node's silence, which a heartbeat ends.
@@ -303,6 +314,7 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub const ON: &str = "on";
     pub const UNKNOWN: &str = "in an unknown state";
 }
 

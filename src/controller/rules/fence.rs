@@ -193,7 +193,7 @@ fn has_come_back(draft: &Draft) -> bool {
     !is_unhealthy && (status.phase == Phase::Suspect || facts.is_heartbeating())
 }
 
-fn withdraw(mut draft: Draft, (reason, mut message): Exemption) -> Step {
+pub fn withdraw(mut draft: Draft, (reason, mut message): Exemption) -> Step {
     if !matches!(reason, Reason::Superseded | Reason::Deleted) {
         draft = draft.succeeded(false, reason.clone());
     }

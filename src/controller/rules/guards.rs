@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::draft::list;
 use super::quorum::Group;
-use super::{Facts, Incident, Node, Origin, Quorum, SwitchOff};
+use super::{Facts, Incident, Node, Quorum, SwitchOff};
 use crate::controller::crd::Reason;
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -19,7 +19,7 @@ pub fn veto(facts: &Facts, node: &Node, held: bool) -> Option<Veto> {
     let limits = || concurrency(facts).or_else(|| frequency(facts, node)).filter(|_| !held);
     let automatic = || storm(facts).or_else(limits);
     (facts.summary.quorums.iter().find_map(quorum))
-        .or_else(|| automatic().filter(|_| facts.incident.origin != Origin::Person))
+        .or_else(|| automatic().filter(|_| facts.incident.is_guarded()))
 }
 
 /// How to get past a guard, if the machine's device works.

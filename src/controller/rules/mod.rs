@@ -22,6 +22,8 @@ mod clocks;
 mod comeback;
 mod coverage;
 mod draft;
+mod drill;
+mod dry_run;
 mod evict;
 mod exemption;
 mod facts;
@@ -42,6 +44,7 @@ mod retention;
 mod standing;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod workload;
 
 use std::time::Duration;
@@ -50,6 +53,8 @@ pub use cache::{ClusterCache, Trouble};
 pub use causes::crash_dump;
 pub use coverage::{Access, Volume, gap};
 use draft::Draft;
+pub use drill::time_to_settle;
+pub use dry_run::verdict;
 pub use exemption::exemption;
 pub use facts::{
     Cause, ClusterSummary, Effect, Facts, Heartbeat, Hold, Incident, Isolated, Node, Origin,
@@ -63,6 +68,7 @@ use quorum::Quorum;
 pub use reboot::{ANNOUNCEMENT, Boot, MaintenanceLease, Marks, RebootFacts};
 pub use retention::is_outnumbered;
 pub use standing::{PolicyRecord, Standing, policy_statuses};
+pub use timeline::with_timeline;
 pub use workload::{Attachment, Pod, PodPhase, Toleration, Workload};
 
 use super::crd::{Coverage, Kind, Phase, Reason, Status};
@@ -136,6 +142,9 @@ pub enum Step {
 /// What to do next about one incident.
 pub fn next_step(facts: &Facts) -> Step {
     let incident = &facts.incident;
+    if incident.awaits_verdict() {
+        return Step::Wait(Duration::from_secs(60 * 60));
+    }
     let Some(status) = &incident.status else {
         // A copy that never got its status is made anew.
         return if incident.is_archived { Step::Delete } else { begin(facts, 0) };
@@ -149,6 +158,9 @@ pub fn next_step(facts: &Facts) -> Step {
         return draft.blocked(Reason::KubernetesRefused, message).wait(RETRY);
     }
     if let Some(step) = isolated::note_boot(&draft).filter(|_| status.phase.may_hold()) {
+        return step;
+    }
+    if let Some(step) = dry_run::undo(&draft).or_else(|| drill::step(&draft)) {
         return step;
     }
     let step = match status.phase {
@@ -188,6 +200,7 @@ fn begin(facts: &Facts, round: u16) -> Step {
     draft.status.boot_id.clone_from(&node.boot_id);
     let (reason, message) = match (facts.incident.origin, &facts.ailment) {
         _ if round > 0 => (Reason::DiedAgain, format!("{name} came back, and is silent again.")),
+        _ if facts.incident.spec.drill => (Reason::Requested, format!("A drill of {name} began.")),
         (Origin::Person, _) => {
             (Reason::Requested, format!("A fence of {name} was asked for by hand."))
         }

@@ -12,11 +12,24 @@ pub struct Rival {
     pub confirmed: bool,
 }
 
+/// A dry run, and a drill that has not begun, yield to any other and are in nobody's way.
+pub fn rival(incident: &Incident, all: &[Incident]) -> Option<Rival> {
+    let is_rehearsal = |it: &Incident| (it.spec.drill || it.spec.dry_run) && !begun(it);
+    if is_rehearsal(incident) {
+        let other = all.iter().find(|it| it.is_open() && it.uid != incident.uid)?;
+        let name = format!("{}/{}", other.namespace, other.name);
+        return Some(Rival { name, confirmed: other.is_confirmed() });
+    }
+    goes_first(incident, &Vec::from_iter(all.iter().filter(|it| !is_rehearsal(it)).cloned()))
+}
+
+fn begun(incident: &Incident) -> bool {
+    incident.status.as_ref().is_some_and(|status| status.phase != Phase::Suspect)
+}
+
 /// The one that has begun goes first; among the others, a person's, then a health
 /// check's, then the oldest. One that has begun and got nowhere yields to a person's.
-pub fn rival(incident: &Incident, all: &[Incident]) -> Option<Rival> {
-    let begun =
-        |it: &Incident| it.status.as_ref().is_some_and(|status| status.phase != Phase::Suspect);
+fn goes_first(incident: &Incident, all: &[Incident]) -> Option<Rival> {
     let rank =
         |it: &Incident| (!it.is_confirmed(), !begun(it), it.origin, it.created, it.uid.clone());
     let mut others = all

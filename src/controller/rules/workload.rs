@@ -21,6 +21,7 @@ pub struct Attachment {
 pub struct Pod {
     pub namespace: String,
     pub name: String,
+    pub node: String,
     pub uid: String,
     pub version: String,
     /// Its controller, as `Kind/name`.

@@ -8,7 +8,7 @@ use crate::observability::{add_metrics, lone_controller};
 use crate::support::{Process, Rack, Secured, eventually, free_port, http_get};
 
 /// Between them, they make every part of every result appear. `node-2` is dead.
-const COMMANDS: [&str; 18] = [
+const COMMANDS: [&str; 20] = [
     "check node-0",
     "fence node-0 --hold a",
     "confirm-off node-0",
@@ -16,6 +16,8 @@ const COMMANDS: [&str; 18] = [
     "on node-0",
     "holds",
     "release node-0 --hold a",
+    "report node-0 --kubeconfig none",
+    "drill node-0 --kubeconfig none",
     "on node-0",
     "reboot node-0",
     "off node-0",

@@ -3,6 +3,7 @@
 
 mod benchmark;
 mod doctor;
+mod drills;
 mod failover;
 mod guards;
 mod import;
@@ -20,6 +21,7 @@ mod providers;
 mod reboots;
 mod recovery;
 mod renewal;
+mod reports;
 mod requests;
 mod resilience;
 mod runbook;

@@ -2,6 +2,7 @@
 
 mod cache;
 mod causes;
+mod drill;
 mod evict;
 mod fence;
 mod guards;
@@ -13,6 +14,7 @@ mod probes;
 mod reboot;
 mod recovery;
 mod retention;
+mod timeline;
 
 use fencegate_proto::v1::ErrorReason;
 use jiff::Timestamp;

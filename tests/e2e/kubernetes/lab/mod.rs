@@ -257,6 +257,13 @@ impl Lab {
         Process::spawn(&mut command, &self.plane.path(&format!("{name}.log")))
     }
 
+    /// The binary as an admin of the cluster and of the gateway runs it.
+    pub fn command(&self, line: &str) -> std::process::Command {
+        let mut command = self.gateway.command(&Vec::from_iter(line.split(' ')));
+        command.env("KUBECONFIG", self.plane.path("admin.kubeconfig"));
+        command
+    }
+
     /// Makes or changes the policy `name`. Its timings are short unless `spec` has others.
     pub async fn policy(&self, name: &str, spec: Value) {
         let path = format!("{POLICIES}/{name}");
