@@ -24,7 +24,7 @@ type Label = [(&'static str, String); 1];
 const OUTCOMES: [&str; 7] =
     ["evicted", "isolated", "drain_timeout", "wrong_machine", "came_back", "dry_run", "cancelled"];
 /// The reasons for which the rules block an incident, besides the gateway's refusals.
-const BLOCKS: [Reason; 16] = {
+const BLOCKS: [Reason; 17] = {
     use Reason::*;
     [
         BarrierBreached,
@@ -42,6 +42,7 @@ const BLOCKS: [Reason; 16] = {
         Quorum,
         Storm,
         TooOften,
+        Unverified,
         WrongMachine,
     ]
 };

@@ -25,6 +25,7 @@ pub enum Code {
     Cordoned,
     NoLease,
     Quorum,
+    TooOften,
     OnlyReplica,
     Incident,
     BarePod,

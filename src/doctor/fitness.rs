@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use fencegate_drivers::{ProviderId, SystemUuid};
-use fencegate_proto::v1::{CheckReport, ErrorReason, Target};
+use fencegate_proto::v1::{Budget, CheckReport, ErrorReason, Target};
 
 use super::{Snapshot, budgets};
 use crate::controller::rules::{Cause, Node};
@@ -82,6 +82,10 @@ impl<'a> Targets<'a> {
         let unfit = |error, message| {
             Some(Fitness::Unfit { reason: Cause::Gateway(error).reason().to_string(), message })
         };
+        let is_spent = |budget: &Budget| {
+            let others = gateway.targets.iter().filter(|it| it.charged && it.name != target.name);
+            others.filter(|it| it.budgets.contains(budget)).count() >= budget.max_off as usize
+        };
         // A probe looks only at the devices, and knows no Node.
         let uuid = |text: &str| SystemUuid::parse(text).ok().flatten();
         let listed = target.identity.as_ref().and_then(|it| uuid(&it.uuid));
@@ -95,9 +99,12 @@ impl<'a> Targets<'a> {
                 ErrorReason::InMaintenance,
                 format!("It is in maintenance, which {end} ends."),
             );
-        } else if let Some(ban) = target.budgets.iter().find(|budget| budget.max_off == 0) {
-            let message =
-                format!("The budget for {} is 0. Raise its `maxOff`.", budgets::scope(ban));
+        } else if let Some(spent) = target.budgets.iter().find(|it| is_spent(it)) {
+            let (scope, max) = (budgets::scope(spent), spent.max_off);
+            let message = format!(
+                "The budget for {scope} is {max}, and has no room. Raise its `maxOff`, or power \
+                 on a machine that `fencegate targets` shows as charged."
+            );
             return unfit(ErrorReason::BudgetExceeded, message);
         }
         match self.report(node)? {

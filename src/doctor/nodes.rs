@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::fitness::Fitness;
 use super::{Code, Concern, NodeReport, Recovery, Severity, Snapshot, Source, Targets, second_way};
 use crate::controller::crd::{Kind, Reason};
-use crate::controller::rules::{Node, PodPhase, Standing, Workload, exemption, quorum_veto};
+use crate::controller::rules::{
+    Node, PodPhase, Standing, Workload, exemption, has_no_switch_off_left, quorum_veto,
+};
 
 /// The report is not yet concluded, since the node's pods and the whole cluster count too.
 pub fn examine(snapshot: &Snapshot, targets: &Targets, node: &Node) -> (NodeReport, Vec<Concern>) {
@@ -102,14 +104,19 @@ fn guards(snapshot: &Snapshot, node: &Node) -> Vec<Concern> {
             false => Concern::warning(Code::Incident, detail),
         }
     });
-    veto.map(|(_, why)| Concern::problem(Code::Quorum, why)).into_iter().chain(incidents).collect()
+    let quorum = veto.map(|(_, why)| Concern::problem(Code::Quorum, why));
+    let too_often = has_no_switch_off_left(node, snapshot.now);
+    let too_often = too_often.then(|| Concern::problem(Code::TooOften, ""));
+    quorum.into_iter().chain(too_often).chain(incidents).collect()
 }
 
 fn only_replica(snapshot: &Snapshot, node: &Node) -> Option<Concern> {
     let here = snapshot.pods_on(&node.name).iter().map(|at| &snapshot.pods[*at]);
     let runs_elsewhere = |part: &str| {
         let running = snapshot.pods.iter().filter(|it| it.pod.phase == PodPhase::Running);
-        running.filter(|it| it.node != node.name).any(|it| it.part_of_fencegate() == Some(part))
+        running
+            .filter(|it| it.node != node.name && !it.is_unready)
+            .any(|it| it.part_of_fencegate() == Some(part))
     };
     let alone = here.filter_map(|pod| pod.part_of_fencegate()).filter(|it| !runs_elsewhere(it));
     let parts = Vec::from_iter(alone).join(" or ");

@@ -23,6 +23,8 @@ pub struct PlacedPod {
     pub host_path: Option<String>,
     /// Its template names its node.
     pub is_pinned: bool,
+    /// A pod in CrashLoopBackOff has the phase Running all the same.
+    pub is_unready: bool,
 }
 
 impl PlacedPod {
@@ -47,6 +49,8 @@ impl PlacedPod {
             labels,
             needs,
             is_pinned,
+            is_unready: items(&object["status"]["conditions"])
+                .any(|it| it["type"] == "Ready" && it["status"] == "False"),
         })
     }
 

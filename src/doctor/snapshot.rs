@@ -38,6 +38,7 @@ pub struct Snapshot {
     pub gateway: GatewayView,
     /// The key of the label that names a rack.
     pub rack_label: String,
+    pub now: jiff::Timestamp,
     pub(super) cache: ClusterCache,
     /// By node.
     pub(super) offers: HashMap<String, Offer>,

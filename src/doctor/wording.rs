@@ -74,6 +74,10 @@ pub fn wording(code: Code) -> (&'static str, &'static str) {
             "Bring back the members that are down. Keep workloads off a control plane of fewer \
              than three nodes.",
         ),
+        Code::TooOften => (
+            "These nodes were switched off three times in the past hour, so a hang would wait.",
+            "Wait for the hour to pass, or remove the Node's annotation fencegate.io/switch-offs.",
+        ),
         Code::OnlyReplica => (
             "If one of these nodes dies, the part of fencegate that should fence it dies too.",
             "Raise the chart's controller.replicas or gateway.replicas, or run that part outside \

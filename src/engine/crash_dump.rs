@@ -111,6 +111,9 @@ async fn until_off(engine: &Arc<Engine>, target: &Arc<Entry>) {
         sleep(LOOK_PAUSE).await;
         let mut look = Operation::new(engine, Request::of_gateway(target), Urgency::Routine);
         look.hear_out(target.device_sources()).await;
+        if !look.evidence.devices.are_telling() {
+            look.hear_out(target.feed_sources()).await;
+        }
         if look.judge(Standard::Glance).is_ok() {
             return;
         }

@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> Result<Exit, Fatal> {
     }
     let to_check = Vec::from_iter(snapshot.nodes().filter(|_| args.check));
     snapshot.gateway = gateway::view(&session, &to_check, is_named).await;
-    snapshot.rack_label = args.rack_label;
+    (snapshot.rack_label, snapshot.now) = (args.rack_label, jiff::Timestamp::now());
 
     let report = doctor::examine(&snapshot, &args.accept);
     drop(snapshot);

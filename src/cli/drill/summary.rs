@@ -84,7 +84,8 @@ impl Summary {
         let nodes: String = others.map(|name| format!(" {name}")).collect();
         let message = format!(
             "{node} went on heartbeating while {target} was proven off, so its BMC is wired to \
-             another machine. {other} {power} Until the inventory is mended, prevent a real fence: \
+             another machine. {other} {power} The controller fences no machine that shows no identity \
+             until this drill's NodeFence is deleted. To keep these nodes safe in any case: \
              kubectl label node {node}{nodes} fencegate.io/exclude=true"
         );
         Failure::new(Reason::WrongMachine, message)

@@ -57,6 +57,11 @@ impl<'a> Access<'a> {
     pub fn prepare(&self, machine: &mut Machine) -> Result<(), String> {
         machine.username = machine.username.take().or_else(|| self.args.username.clone());
         machine.password = machine.password.take().or_else(|| self.password.clone());
+        if machine.username.as_ref().is_some_and(|name| name.contains(':')) {
+            return Err(
+                "its user name has a colon, as if it held the password; part the two".into()
+            );
+        }
         match (&machine.username, &machine.password) {
             (Some(_), Some(_)) => {}
             (Some(_), None) => {

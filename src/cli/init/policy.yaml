@@ -11,3 +11,6 @@ spec:
   # Once its workloads are freed, Auto powers on a machine that was found running, and leaves off
   # one that was found off. PowerOn always starts it, and StayOff leaves it for you to look at.
   afterRelease: Auto
+  # Without this, a reboot that nobody drained or announced is cut short too. With it, the pods of
+  # a node that shows a boot wait that much longer, also when it has reset itself after a panic.
+  # rebootGrace: 10m

@@ -56,6 +56,7 @@ pub enum Reason {
     StillIsolated,
     Storm,
     TooOften,
+    Unverified,
     WrongMachine,
 
     // Why it was withdrawn, or never opened.

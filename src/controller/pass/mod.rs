@@ -133,8 +133,9 @@ fn suspicion(term: &Term, name: &str) -> Option<Trouble> {
 async fn read(term: &Term, node: &Node) -> Option<Reading> {
     term.cache().note_question(&node.name, term.now());
     let (_, reading) = term.controller.gateway.read(node.targets(), node, "").await;
-    term.cache().note_reading(&node.name, &reading);
-    reading.ok()
+    let mut cache = term.cache();
+    cache.note_reading(&node.name, &reading);
+    reading.ok().inspect(|reading| cache.note_boot(&node.name, reading, term.now()))
 }
 
 /// Whether the very machine of a node whose probe is lost reads off. A dead BMC must not put off

@@ -20,5 +20,7 @@ pub async fn observe(term: &Term, facts: &Facts) -> RebootFacts {
         tracing::warn!(node, "cannot read medik8s' lease: {error}");
         None
     });
-    RebootFacts { heard_ago: term.cache().life.heard_ago(node, term.now()), lease }
+    let cache = term.cache();
+    let earlier_sign = cache.boot_signs.get(node).cloned();
+    RebootFacts { heard_ago: cache.life.heard_ago(node, term.now()), lease, earlier_sign }
 }

@@ -11,7 +11,7 @@ use super::life::SignsOfLife;
 use super::probes::{LostProbes, Reach};
 use super::quorum::{Group, Quorum};
 use super::{
-    Attachment, ClusterSummary, Heartbeat, Incident, Node, PolicyRecord, Reading, Refusal,
+    Attachment, Boot, ClusterSummary, Heartbeat, Incident, Node, PolicyRecord, Reading, Refusal,
 };
 use crate::controller::crd::{Coverage, Kind, Phase, Policy, PowerOn, Status};
 
@@ -22,6 +22,8 @@ pub struct ClusterCache {
     pub probes: Arc<LostProbes>,
     /// Since when the API server has been within reach, which may be since before this term.
     in_touch_since: Duration,
+    /// Up to two nodes whose Leases are overdue by their own times, and that are not fenced.
+    overdue: Vec<String>,
     pub nodes: BTreeMap<String, Node>,
     pub policies: BTreeMap<String, Policy>,
     pub policy_records: BTreeMap<String, PolicyRecord>,
@@ -35,6 +37,8 @@ pub struct ClusterCache {
     explained: HashSet<String>,
     /// When the first question about a node's power was asked that is still without an answer.
     asked: HashMap<String, Duration>,
+    /// What a node's device has said of a boot since the last heartbeat, before any incident.
+    pub boot_signs: HashMap<String, String>,
     /// As of the last `find_suspects`.
     troubles: HashMap<String, Trouble>,
 }
@@ -58,6 +62,7 @@ impl ClusterCache {
             self.life.observe_lease(node, heartbeat, now);
             self.explained.remove(node);
             self.asked.remove(node);
+            self.boot_signs.remove(node);
         }
         changed
     }
@@ -68,7 +73,10 @@ impl ClusterCache {
     }
 
     pub fn reach(&self, node: &str, now: Duration) -> Reach {
-        self.probes.reach(node, &self.life, self.in_touch_since, now)
+        // If others are in trouble too, the guards of a new leader need time to see that.
+        let is_alone = self.overdue.iter().all(|other| other == node);
+        let since = if is_alone { self.in_touch_since } else { now - self.clocks.watched(now) };
+        self.probes.reach(node, &self.life, since, now)
     }
 
     /// How long the node's Lease has stood still. A new leader counts from nothing, unless it saw
@@ -90,6 +98,14 @@ impl ClusterCache {
             true => self.explained.insert(node.into()),
             false => self.explained.remove(node),
         };
+    }
+
+    /// A BMC that has shown a boot may answer nothing later in it.
+    pub fn note_boot(&mut self, node: &str, reading: &Reading, now: Duration) {
+        let is_news = |boot: &&Boot| Some(boot.age) < self.life.heard_ago(node, now);
+        if let Some(boot) = reading.boot.as_ref().filter(is_news).filter(|_| !reading.off) {
+            self.boot_signs.insert(node.into(), boot.words.clone());
+        }
     }
 
     /// When several policies select a node, the first by name wins.
@@ -130,10 +146,17 @@ impl ClusterCache {
     pub fn find_suspects(&mut self, now: Duration) -> Vec<String> {
         let covered = |node| Some((node, policy_for(&self.policies, node)?.1));
         self.ailments.update(self.nodes.values().filter_map(covered), now);
-        let trouble = |node: &Node| Some((node.name.clone(), self.trouble(node, now)?));
-        self.troubles = self.nodes.values().filter_map(trouble).collect();
         let fenced = self.incidents.values().filter(|it| it.is_open() && it.is_confirmed());
         let fenced: HashSet<&String> = fenced.map(|incident| &incident.node).collect();
+        let is_overdue = |node: &&Node| {
+            let after = self.policy_for(node).map(|(_, policy)| policy.suspect_after);
+            let after = after.unwrap_or_else(|| Policy::default().suspect_after).0;
+            self.life.heard_ago(&node.name, now) >= Some(after) && !fenced.contains(&node.name)
+        };
+        let candidates = self.nodes.values().take_while(|_| self.probes.count() > 0);
+        self.overdue = candidates.filter(is_overdue).take(2).map(|it| it.name.clone()).collect();
+        let trouble = |node: &Node| Some((node.name.clone(), self.trouble(node, now)?));
+        self.troubles = self.nodes.values().filter_map(trouble).collect();
         let explained = |name| self.explained.contains(name) || fenced.contains(name);
         let unexplained = self.silent().filter(|name| !explained(*name)).count();
         self.clocks.count_unexplained(unexplained, now);
@@ -187,6 +210,9 @@ impl ClusterCache {
             silent: self.silent().count(),
             storm: self.clocks.storm(now),
             switching_off,
+            doubting_drill: (self.incidents.values())
+                .find(|it| super::drill::casts_doubt(it))
+                .map(Incident::delete_command),
             quorums: Group::all(&self.policies).filter(is_member).map(quorum).collect(),
         }
     }

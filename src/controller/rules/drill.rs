@@ -7,8 +7,8 @@ use super::draft::list;
 use super::exemption::opted_out;
 use super::fence::withdraw;
 use super::guards::{self, Veto};
-use super::{Cause, Draft, Facts, Node, Pod, Reading, Refusal, Step};
-use crate::controller::crd::{Phase, Reason};
+use super::{Cause, Draft, Facts, Incident, Node, Origin, Pod, Reading, Refusal, Step};
+use crate::controller::crd::{Kind, Phase, Reason};
 
 /// How long a drill may wait for a controller or a gateway, which its own drain may have moved.
 const LIFETIME: Duration = Duration::from_secs(5 * 60);
@@ -26,6 +26,29 @@ pub fn step(draft: &Draft) -> Option<Step> {
         }
         _ => None,
     }
+}
+
+/// Whether it has switched off another node's machine, or has yet to see that it has not.
+pub fn casts_doubt(incident: &Incident) -> bool {
+    incident.status.as_ref().filter(|_| incident.spec.drill).is_some_and(|status| {
+        let is_wrong = status.has(Kind::Fenced, &Reason::WrongMachine);
+        matches!(status.phase, Phase::Fencing | Phase::Evicting)
+            || (is_wrong && status.evidence.is_some())
+    })
+}
+
+/// The node that a drill has hit by mistake falls silent, and its own BMC is then likely to be
+/// another machine's too. To fence it would free its pods while it runs.
+pub fn crossed_cables(facts: &Facts) -> Option<Veto> {
+    let reading = facts.reading.as_ref()?.as_ref().ok()?;
+    let is_new = facts.incident.status.as_ref().is_some_and(|it| it.phase == Phase::Suspect);
+    let is_at_risk = is_new && !reading.is_verified && facts.incident.origin != Origin::Person;
+    let delete = facts.summary.doubting_drill.as_ref().filter(|_| is_at_risk)?;
+    let why = format!(
+        "The BMC does not show that it is this node's, and a drill may have switched off the \
+         wrong machine. If the drill has failed so, mend the inventory, and then run {delete}."
+    );
+    Some((Reason::Unverified, why))
 }
 
 fn before_proof(draft: Draft) -> Option<Step> {

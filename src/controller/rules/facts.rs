@@ -293,6 +293,8 @@ pub struct ClusterSummary {
     /// handed back.
     pub switching_off: Vec<String>,
     pub quorums: Vec<Quorum>,
+    /// The command that deletes a drill which may have switched off another node's machine.
+    pub doubting_drill: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -31,6 +31,9 @@ pub fn step(draft: Draft) -> Step {
                        hands the lead over as soon as a controller on another node can take it.";
         return postpone(draft.blocked(Reason::OwnNode, message));
     }
+    if let Some((reason, why)) = super::drill::crossed_cables(facts) {
+        return postpone(draft.blocked(reason, why));
+    }
     match (&facts.proof, &facts.reading) {
         (Some(Ok(evidence)), _) => confirm(draft, evidence).save(),
         (Some(Err(refusal)), _) if !isolate::follows_fence(facts) => failed(draft, refusal),
@@ -259,6 +262,10 @@ fn fence_running_machine(mut draft: Draft, state: Result<&String, &Refusal>) -> 
         .wait(pause);
     }
     if let Some((reason, why)) = guards::veto(facts, node, is_held(facts) == Some(true)) {
+        // The gateway would send the off after the dump, whatever has happened to the others.
+        if is_held(facts) == Some(true) && causes::awaiting_dump(facts).is_some() {
+            return withdraw(draft, (reason, why));
+        }
         let remedy = match state {
             Ok(_) => guards::remedy(facts, &reason),
             // Another NodeFence would only wait for the same device.

@@ -51,6 +51,11 @@ pub fn switch_offs(facts: &Facts, node: &Node) -> Vec<SwitchOff> {
     recent
 }
 
+/// Whether a new incident would have to wait for the hour to pass.
+pub fn has_no_switch_off_left(node: &Node, now: jiff::Timestamp) -> bool {
+    switch_offs(&Facts { now, ..Facts::default() }, node).len() > MAX_PER_HOUR
+}
+
 pub fn quorum(Quorum { group, members, down, away }: &Quorum) -> Option<Veto> {
     without!(Quorums => return None);
     let role = match group {

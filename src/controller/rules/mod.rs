@@ -61,7 +61,7 @@ pub use facts::{
     Reading, Refusal, Released, Start, Storm, SwitchOff, Taint,
 };
 pub use fence::still_waiting;
-pub use guards::quorum as quorum_veto;
+pub use guards::{has_no_switch_off_left, quorum as quorum_veto};
 pub use precedence::{Rival, rival};
 pub use probes::{LostProbes, Reach, reading_limit};
 use quorum::Quorum;

@@ -36,7 +36,7 @@ impl Marks {
             Ok(end) if end.duration_since(now) <= MAX_ANNOUNCED => {
                 return Ok(Some(end).filter(|end| *end > now));
             }
-            Ok(_) => "is over 24 hours away",
+            Ok(_) => "is over 24 hours away; it will count from 24 hours before",
             Err(_) => "is not a time with its zone",
         };
         Err(format!(
@@ -52,6 +52,8 @@ pub struct RebootFacts {
     /// The time since the node's last heartbeat, even if that was before this leader's term.
     pub heard_ago: Option<Duration>,
     pub lease: Option<MaintenanceLease>,
+    /// What the device said of a boot before the incident was opened.
+    pub earlier_sign: Option<String>,
 }
 
 /// medik8s' lease on a node.
@@ -108,16 +110,19 @@ fn grace(facts: &Facts, reboot: &mut Reboot, left: Duration) -> Option<(Timestam
     // What it showed before the last heartbeat is of the boot that has ended, or is stuck.
     let silence = facts.reboot.heard_ago.unwrap_or(facts.silence);
     let boot = reading.and_then(|reading| reading.boot.as_ref()).filter(|boot| boot.age < silence);
-    if let Some(boot) =
-        boot.filter(|_| !is_off && facts.is_overdue() && reboot.device_sign.is_empty())
+    let words = boot.map(|boot| &boot.words).or(facts.reboot.earlier_sign.as_ref());
+    if let Some(words) =
+        words.filter(|_| !is_off && facts.is_overdue() && reboot.device_sign.is_empty())
     {
-        reboot.device_sign.clone_from(&boot.words);
+        reboot.device_sign.clone_from(words);
     }
     let seen = Some(&reboot.device_sign).filter(|sign| !is_off && !sign.is_empty());
     let sign = marking_tool(facts)
         .map(|tool| format!("The node has {tool}'s mark of a reboot."))
         .or(seen.map(|words| format!("The machine is booting: {words}.")))?;
     let end = facts.now.checked_add(left.saturating_add(grace.0)).ok()?;
+    // The stored end includes the wait for a running machine, which is void once it is off.
+    reboot.grace_end_time.take_if(|stored| is_off && *stored > end);
     Some((*reboot.grace_end_time.get_or_insert(end), sign))
 }
 

@@ -19,7 +19,10 @@ pub fn step(mut draft: Draft) -> Step {
     let power_on = wants_power_on(&draft, released);
     if !draft.status.is_confirmed() && !power_on {
         let sent = if released.off_may_have_been_sent { "An off may have" } else { "No off has" };
-        return cancel(draft, &format!("{sent} been sent."));
+        let may_have_crashed = draft.status.switch_off_time.is_some()
+            && super::causes::crash_dump(facts).is_some_and(|dump| dump.nmi);
+        let nmi = if may_have_crashed { " An NMI may have crashed the machine." } else { "" };
+        return cancel(draft, &format!("{sent} been sent.{nmi}"));
     }
     let breached = was_breached(&draft, released);
     let status = &mut draft.status;

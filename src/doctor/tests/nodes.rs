@@ -27,11 +27,14 @@ fn with_gateway(change_first: impl FnOnce(&mut Target)) -> Cluster {
 #[test]
 fn a_fault_of_a_node_fails_only_if_the_node_has_something_to_free() {
     let label = |key: &str| json!({"metadata": {"labels": {key: "true"}}});
+    let switch_off = |fence| json!({"fence": fence, "time": "1970-01-01T00:00:00Z"});
+    let three = json!(["a", "b", "c"].map(switch_off)).to_string();
     for (patch, code) in [
         (conditions("False", "UnknownTarget"), "NoTarget"),
         (conditions("False", "DeviceAuthFailed"), "Unfit"),
         (conditions("Unknown", "GatewayUnreachable"), "Unfit"),
         (label("fencegate.io/exclude"), "Excluded"),
+        (json!({"metadata": {"annotations": {"fencegate.io/switch-offs": three}}}), "TooOften"),
         (label("node-role.kubernetes.io/control-plane"), "Quorum"),
     ] {
         let mut cluster = busy();
@@ -161,6 +164,11 @@ fn the_only_gateway_cannot_fence_its_own_node() {
         with(workloads::apart_from("gateway", "host"), json!({"metadata": {"labels": labels}}));
     let mut cluster = Cluster::new();
     assert_eq!(cluster.pod("gateway", "a", gateway.clone()).found(), ["Problem OnlyReplica a"]);
+    let conditions = json!([{"type": "PodScheduled"}, {"type": "Ready", "status": "False"}]);
+    let crashing = with(gateway.clone(), json!({"status": {"conditions": conditions}}));
+    let mut with_crashing = Cluster::new();
+    with_crashing.pod("gateway", "a", gateway.clone()).pod("gateway", "b", crashing);
+    assert_eq!(with_crashing.found(), ["Problem OnlyReplica a"]);
     cluster.pod("gateway", "b", gateway.clone()).pod("gateway", "c", gateway);
     assert_eq!(cluster.found(), NOTHING);
 }

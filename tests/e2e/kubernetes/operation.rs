@@ -75,7 +75,7 @@ async fn refuses_bad_objects(lab: &Lab) {
     };
     let defaults = json!({
         "nodeSelector": {}, "suspectAfter": "12s", "fenceAfter": "60s", "afterRelease": "Auto",
-        "isolate": "Never",
+        "isolate": "Never", "probeKubelet": true,
         "maxConcurrent": 2, "stormDelay": "5m", "drainTimeout": "10m", "dryRun": false, "paused": false,
     });
     assert_eq!(try_policy(json!({})).await.unwrap()["spec"], defaults);

@@ -9,6 +9,7 @@ use super::rows::Row;
 use crate::cli::import::address::{self, Protocol};
 use crate::cli::import::endpoint;
 use crate::cli::import::machines::Machine;
+use crate::cli::import::wiring::without_remarks;
 
 /// How the title of a place in a chassis ends.
 const SLOTS: [&str; 8] = ["slot", "bay", "blade", "sled", "tray", "cartridge", "node", "plug"];
@@ -99,14 +100,16 @@ impl Doubts {
 }
 
 fn by_title(title: &str) -> Doubt {
-    let word = letters(title);
+    let word = letters(&without_remarks(title));
     let of_bmc = after_bmc_word(&word);
     let rest = of_bmc.unwrap_or(&word);
     let endings = ["number", "num", "no", "nr", "id", "index", "position"];
     let stem = endings.iter().find_map(|ending| rest.strip_suffix(ending)).unwrap_or(rest);
     if of_bmc == Some("target") || BRIDGES.iter().any(|start| rest.starts_with(start)) {
         Doubt::Bridge
-    } else if stem.ends_with("port") && !OTHER_PORTS.iter().any(|other| stem.contains(other)) {
+    } else if ["port", "udp", "tcp"].iter().any(|end| stem.ends_with(end))
+        && !OTHER_PORTS.iter().any(|other| stem.contains(other))
+    {
         Doubt::Port
     } else if matches!(stem, "system" | "target") || SLOTS.iter().any(|end| stem.ends_with(end)) {
         Doubt::Slot

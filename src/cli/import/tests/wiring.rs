@@ -167,3 +167,12 @@ fn a_nodes_internal_ips_join_those_of_its_row() {
     assert_eq!(both.targets()[0]["addresses"], json!(["10.2.0.1", "10.1.0.1", "fd00::1"]));
     assert_eq!(import("10.2.0.300").targets()[0]["addresses"], Value::Null);
 }
+
+#[test]
+fn a_column_that_may_add_a_link_or_pick_a_unit_is_not_passed_over() {
+    for title in ["PDU unit", "outlet 3 (UPS)", "stack member", "switch port 2 (backup)"] {
+        let titles = format!("name,address,PDU,outlet,switch,switch port,{title}");
+        let outcome = import(&format!("{titles}\nw1,b1,a,6,tor,Eth1,\nw2,b2,a,7,tor,Eth2,2"));
+        assert_eq!(outcome.says("may change which").names(), ["w1"], "{title}");
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::titles::{Meaning, Part, Title, interpret};
+use super::titles::{Meaning, Part, Title, interpret, may_change};
 use super::{Kind, Link, Login, MAX_ENTRIES, Secret};
 use crate::cli::import::Sources;
 use crate::cli::import::machines::{Machine, Password};
@@ -24,6 +24,8 @@ pub struct Columns {
     used: Vec<Column>,
     /// Those that are passed over, each with what would make it count.
     remarks: Vec<(usize, String)>,
+    /// Those that are not understood, and may change these links.
+    doubtful: Vec<(usize, String, Kind)>,
     /// A column holds secrets, even if it is not used.
     pub has_secrets: bool,
 }
@@ -41,7 +43,11 @@ impl Columns {
                 title: interpret(name)?,
             })
         };
-        let all: Vec<_> = titles.filter_map(known).collect();
+        let (all, unknown): (Vec<_>, Vec<_>) = titles.partition(|it| interpret(it.1).is_some());
+        let all: Vec<_> = all.into_iter().filter_map(known).collect();
+        let doubtful = unknown.into_iter().filter_map(|(index, name)| {
+            Some((index, name.chars().take(MAX_SHOWN_TITLE).collect(), may_change(name)?))
+        });
         let has_secret = |kind| {
             let mut parts = all.iter().filter_map(|it| it.part(kind));
             parts.any(|part| matches!(part, Part::Secret(_)))
@@ -50,6 +56,7 @@ impl Columns {
             Kind::ALL.map(|it| (!has_secret(it) && it.login_folder(args).is_none()).then_some(it));
         let mut columns =
             Self { has_secrets: Kind::ALL.into_iter().any(has_secret), ..Self::default() };
+        columns.doubtful = doubtful.collect();
         for column in all {
             let remedy = match column.title.meaning {
                 Meaning::Ambiguous(name) => format!("it could mean two things; call it {name}"),
@@ -103,7 +110,18 @@ impl Columns {
             }
         }
         for kind in Kind::ALL {
-            machine.links.extend(row.links(kind)?);
+            let links = row.links(kind)?;
+            let is_filled = |index: usize| cells.get(index).is_some_and(|cell| !cell.is_empty());
+            let doubt =
+                self.doubtful.iter().find(|(index, _, of)| *of == kind && is_filled(*index));
+            if let Some((_, name, _)) = doubt.filter(|_| !links.is_empty()) {
+                return Err(format!(
+                    "`{name}` may change which {0}s are its own; if so, give each {0}'s whole \
+                     address in a column `{0} 1`, `{0} 2`, and if not, put `label:` before its title",
+                    kind.socket()
+                ));
+            }
+            machine.links.extend(links);
         }
         Ok(())
     }

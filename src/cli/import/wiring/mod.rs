@@ -9,6 +9,7 @@ use std::path::Path;
 pub use self::addresses::{Addresses, settle_addresses};
 pub use self::columns::{Columns, MAX_SHOWN_TITLE};
 pub use self::titles::is_about_a_link;
+pub use self::titles::without_remarks;
 use super::Sources;
 use super::machines::{Password, Tls};
 

@@ -78,6 +78,27 @@ pub fn is_about_a_link(title: &str) -> bool {
     interpret(title).is_some_and(|title| matches!(title.meaning, Meaning::Link(..)))
 }
 
+/// `outlet 3 (UPS)` becomes `outlet 3`.
+pub fn without_remarks(title: &str) -> String {
+    title.split(['(', ')', '[', ']']).step_by(2).collect()
+}
+
+/// The links that a column which is not understood may add to, or pick another unit of.
+pub fn may_change(title: &str) -> Option<Kind> {
+    let text = title.to_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    let picks_a_unit = has(&["unit", "bank", "member", "module", "chain"]);
+    match interpret(&without_remarks(title)).map(|title| title.meaning) {
+        _ if text.starts_with("label:") => None,
+        Some(Meaning::Link(kind, Part::Socket)) => Some(kind),
+        _ if has(&["outlet", "receptacle"]) || (has(&["pdu"]) && picks_a_unit) => {
+            Some(Kind::Outlet)
+        }
+        _ if has(&["stack", "switch"]) && picks_a_unit => Some(Kind::Port),
+        _ => None,
+    }
+}
+
 fn is_ip(words: &[&str]) -> bool {
     matches!(words, ["ip"] | ["address"] | ["ip", "address"])
 }

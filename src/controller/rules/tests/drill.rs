@@ -152,3 +152,28 @@ fn a_dry_run_that_an_earlier_release_began_is_withdrawn() {
     facts.incident.spec.dry_run = true;
     assert_eq!(facts.next(), Step::Release);
 }
+
+#[test]
+fn after_a_drill_has_hit_another_machine_only_a_verified_one_is_fenced_unasked() {
+    let (mut cache, mut failed) = (super::cache::cache(), drill());
+    assert_eq!(failed.next(), FENCE_ANYHOW);
+    let mut doubt = |drill: &Facts| {
+        cache.incidents.insert("drill".into(), drill.incident.clone());
+        cache.summary("n2", [], seconds(0)).doubting_drill
+    };
+    assert!(doubt(&failed).is_some(), "its off is under way");
+    let mut status = Status { evidence: Some(evidence()), ..failed.status() };
+    status.phase = Phase::Done;
+    failed.incident.status = Some(status.clone());
+    assert_eq!(doubt(&failed), None);
+    let draft = Draft::new(&failed, status);
+    let status = draft.condition(Kind::Fenced, false, Reason::WrongMachine, "").status;
+    failed.incident.status = Some(status);
+
+    for mut facts in [hung(Origin::Detected), dead(Origin::Detected)] {
+        facts.summary.doubting_drill = doubt(&failed);
+        assert_eq!(facts.waits(), "Unverified");
+        facts.reading.as_mut().unwrap().as_mut().unwrap().is_verified = true;
+        assert!(matches!(facts.next(), Step::Fence { .. }));
+    }
+}

@@ -70,9 +70,14 @@ fn a_node_is_not_unreachable_if_the_network_may_be_the_cause() {
 #[test]
 fn a_new_leader_counts_the_silence_that_it_saw_as_a_standby() {
     let mut cache = lost(&["n5"]);
+    renew(&mut cache, &["n1", "n2", "n3"], 110);
     cache.clocks.restart(seconds(111));
-    assert_eq!(cache.find_suspects(seconds(112)), ["n5"]);
-    assert_eq!(cache.suspicion("n5", seconds(112)), Some(Trouble::Silent));
+    cache.find_suspects(seconds(115));
+    assert_eq!(cache.reach("n5", seconds(115)).unreachable, seconds(4), "n4 is silent too");
+
+    renew(&mut cache, &["n4"], 115);
+    assert_eq!(cache.find_suspects(seconds(115)), ["n5"]);
+    assert_eq!(cache.silence("n5", seconds(115)), seconds(15));
 }
 
 #[test]

@@ -135,3 +135,44 @@ fn nothing_delays_a_persons_fence_or_one_that_has_begun() {
         assert_eq!(facts.next(), FENCE_ANYHOW);
     }
 }
+
+#[test]
+fn a_boot_that_was_seen_before_the_incident_counts_although_the_bmc_has_gone_silent() {
+    let (mut cache, mut facts) = (super::cache::cache(), with_grace(hung(Origin::Detected)));
+    super::cache::renew(&mut cache, &["n1"], 10);
+    shows_boot(&mut facts, 2);
+    cache.note_boot("n1", &facts.reading.take().unwrap().unwrap(), seconds(15));
+    facts.reboot.earlier_sign = cache.boot_signs.get("n1").cloned();
+    facts.reading = refusal_for(ErrorReason::Unreachable);
+    assert_eq!(facts.waits(), "Rebooting");
+
+    super::cache::renew(&mut cache, &["n1"], 200);
+    assert!(cache.boot_signs.is_empty());
+}
+
+#[test]
+fn a_marked_machine_that_goes_off_gets_the_grace_without_fence_after() {
+    let mut facts = with_grace(hung(Origin::Detected));
+    facts.policy.fence_after = FenceAfter(Some(Span::seconds(3600)));
+    facts.node().reboot.tool = Some("Talos");
+    assert_eq!(facts.waits(), "Rebooting");
+    facts.reading = dead(Origin::Detected).reading;
+    assert_eq!(facts.waits(), "Rebooting");
+    facts.later(GRACE);
+    assert_eq!(facts.next(), FENCE_IF_OFF);
+}
+
+#[test]
+fn a_guard_that_objects_during_a_dump_withdraws_the_fence_and_the_nmi_is_told() {
+    let mut facts = hung(Origin::Detected);
+    let dump = serde_json::json!({"nmi": true, "wait": "5m"});
+    facts.policy.crash_dump = serde_json::from_value(dump).unwrap();
+    assert_eq!(facts.next(), FENCE_ANYHOW);
+    facts.reading = Some(Ok(Reading { held: true, ..Reading::default() }));
+    let (group, down) = (quorum::Group::ControlPlane, vec!["n2".into()]);
+    facts.summary.quorums = vec![Quorum { group, members: 3, down, away: None }];
+    assert_eq!(facts.next(), Step::Release);
+    facts.released = Some(Ok(Released::default()));
+    assert_eq!(facts.ends(), "Cancelled: ControlPlane");
+    assert!(facts.status().message.contains("NMI"));
+}
