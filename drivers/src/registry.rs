@@ -126,7 +126,8 @@ impl Registry {
     /// Opens the entry of one address in a storage cluster's blocklist.
     #[doc(hidden)]
     pub fn open_blocklist(&mut self, of: &Arc<dyn Storage>, address: IpAddr) -> Arc<dyn Barrier> {
-        let key = format!("{of:p} {address}");
+        // The barrier keeps its cluster, so no other cluster can come to lie at that address.
+        let key = format!("{:p} {address}", Arc::as_ptr(of).cast::<()>());
         self.unchanged(&[key.as_bytes()], Arc::clone(of).barrier(address))
     }
 
@@ -212,5 +213,20 @@ mod tests {
         assert_eq!(Arc::strong_count(&dropped), 1);
         third.successor().successor().take_over();
         assert_eq!(Arc::strong_count(&kept), 1);
+    }
+
+    #[cfg(feature = "ceph")]
+    #[test]
+    fn a_blocklist_is_kept_only_while_its_cluster_is_unchanged() {
+        let (mut registry, mut device) = (Registry::default(), DeviceSpec::default());
+        device.address = "ceph://mon.example:3300".into();
+        let keyring = "[client.fence]\nkey = AQAAAAAAAAAAABAAZmVuY2VnYXRlLXRlc3QtMQ==";
+        device.credentials.settings.insert("keyringFile", crate::Setting::Text(keyring.into()));
+        let [first, again, other] = [1, 1, 2].map(|fsid| {
+            let (device, fsid) = (device.clone(), uuid::Uuid::from_u128(fsid));
+            let storage = registry.open_storage(StorageSpec { device, monitors: vec![], fsid });
+            registry.open_blocklist(&storage.unwrap(), [192, 0, 2, 1].into())
+        });
+        assert!(Arc::ptr_eq(&first, &again) && !Arc::ptr_eq(&first, &other));
     }
 }

@@ -54,16 +54,18 @@ async fn only_the_nodes_own_machine_is_freed_on_a_lost_probe() {
     assert!(text(&left_off["status"]["message"]).contains("power cycle"), "{left_off}");
     lab.assert_untouched("unchecked");
 
-    // The second half of a power cycle comes under the hold.
-    lab.host("cycled").lose_power();
-    lab.runs_on("cycled", SPARE).await;
-    lab.bmc("cycled").set_on(true);
-    lab.returns("cycled").await;
-
     drop(leader);
     lab.host("leader").lose_power();
     lab.runs_on("leader", SPARE).await;
     assert!(standby.process.log().contains("the leader's machine is off"));
+
+    // The second half of a power cycle comes under the hold.
+    lab.host("cycled").lose_power();
+    lab.runs_on("cycled", SPARE).await;
+    // A node that has run again must be silent for this long before the incident goes on.
+    lab.policy("default", json!({"suspectAfter": "5s"})).await;
+    lab.bmc("cycled").set_on(true);
+    lab.returns("cycled").await;
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ async fn every_kind_of_workload_leaves_a_node_that_lost_power() {
     let story = lab.plane.kubectl(&["-n", "fencegate", "describe", "nodefence", "dead"]).await;
     let story =
         story.exits(0).says("said \"Off\"").says("fencegate on dead").says("example.com/backup");
-    story.says("tolerate the out-of-service taint: default/stubborn-").says("Normal  Silent");
+    story.says("tolerate the out-of-service taint: default/stubborn-").says("Normal   Silent");
     let table = lab.plane.kubectl(&["get", "nodefences", "--all-namespaces"]).await;
     table.says("RECOVERED").says("Returning   LeftOff   True     True      True");
     controller.shows("incidents_total{outcome=\"evicted\"} 1").await;
