@@ -19,7 +19,7 @@ pub fn run(args: Args) -> Result<Exit, Fatal> {
     logs::start("info,kube_client=off,kube_runtime=off").map_err(Fatal::wrong_call)?;
     let _traces = Traces::start("fencegate-controller");
     let gateway = Gateway::new(args.gateway).map_err(Fatal::wrong_call)?;
-    process::run_service(async {
+    process::run_light_service(async {
         let mut signals = StopSignals::install()?;
         let reload_requests = process::reload_requests()?;
         let stop = async {

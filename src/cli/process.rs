@@ -14,6 +14,12 @@ pub fn run_service<T>(service: impl Future<Output = Result<T, Fatal>>) -> Result
     run(Builder::new_multi_thread().enable_all().build(), service)
 }
 
+/// Runs a service that needs less than a core. With several workers, the allocator keeps a heap
+/// for each, and what one frees is of no use to the others.
+pub fn run_light_service<T>(service: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
+    run(Builder::new_multi_thread().worker_threads(1).enable_all().build(), service)
+}
+
 /// Runs a command that mostly waits. Starting no threads keeps it quick.
 pub fn run_brief<T>(command: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
     run(Builder::new_current_thread().enable_all().build(), command)

@@ -27,6 +27,8 @@ const PAUSE_PER_BUSY_NODE: Duration = Duration::from_millis(20);
 const SCAN_PAUSE_PER_BUSY_NODE: Duration = Duration::from_micros(50);
 const MAX_DETECTIONS: usize = 16;
 const MAX_READERS: usize = 32;
+/// Some of them may be waiting for a dead device.
+const MAX_NEW_SUSPECTS: usize = 512;
 
 pub struct Term {
     pub controller: Arc<Controller>,
@@ -39,6 +41,8 @@ pub struct Term {
     /// Held while a pass reads its incident's objects. Without it, thousands of passes would each
     /// keep half of theirs in memory while they wait for the API server.
     pub readers: Semaphore,
+    /// The same, for a node that has no incident yet.
+    pub new_suspects: Semaphore,
     cache: Mutex<ClusterCache>,
     /// Nodes whose objects have changed. Their next pass starts without its pause.
     changed_nodes: Mutex<HashSet<String>>,
@@ -56,6 +60,7 @@ impl Term {
             admission: tokio::sync::Mutex::default(),
             detections: Semaphore::new(MAX_DETECTIONS),
             readers: Semaphore::new(MAX_READERS),
+            new_suspects: Semaphore::new(MAX_NEW_SUSPECTS),
             cache: cache.into(),
             changed_nodes: Mutex::default(),
         })

@@ -30,7 +30,7 @@ const UNHEALTHY_POLL: Duration = Duration::from_secs(20);
 /// Gives the time until the node should be looked at again.
 pub async fn run(term: Arc<Term>, node: String) -> Duration {
     let has_incidents = term.cache().incidents.values().any(|it| it.node == node);
-    let turn = if has_incidents { term.readers.acquire().await.ok() } else { None };
+    let turn = if has_incidents { &term.readers } else { &term.new_suspects }.acquire().await.ok();
     // Boxed, so that a pass that waits for its turn is small.
     pause_after(&node, Box::pin(reconcile(&term, &node, turn)).await)
 }
@@ -63,7 +63,8 @@ async fn reconcile(
     }
     let mut fences = current_fences(term, node, busy).await?;
     if !fences.iter().any(|fence| Incident::from(fence).is_open()) {
-        turn = None;
+        // A reader's turn is too scarce to keep while a device is asked.
+        turn = turn.filter(|_| known.is_empty());
         match detect(term, node).await? {
             Detection::Quiet => {}
             Detection::Exempt(recheck) => pause = pause.min(recheck),
