@@ -28,7 +28,7 @@ enum Victims {
 async fn recovery_times() {
     let mut section = Section::begin("recovery", &Runs::COLUMNS).await;
     ROOM.add_permits(4);
-    let quick = || json!({"unreachableAfter": "15s", "isolate": "WhenPowerUnknown"});
+    let quick = || json!({"unreachableAfter": "15s", "isolate": "WhenPowerUnknown", "afterRelease": "StayOff"});
     let power_loss_and_others = async {
         let runs = repeat("Power loss", json!({}), Victims::Workers, Host::lose_power).await;
         (runs, single_runs().await)
