@@ -40,9 +40,10 @@ pub fn casts_doubt(incident: &Incident) -> bool {
 /// The node that a drill has hit by mistake falls silent, and its own BMC is then likely to be
 /// another machine's too. To fence it would free its pods while it runs.
 pub fn crossed_cables(facts: &Facts) -> Option<Veto> {
-    let reading = facts.reading.as_ref()?.as_ref().ok()?;
+    // A reading that failed shows no identity either, and the fence's own may well succeed.
+    let is_verified = facts.reading.as_ref()?.as_ref().is_ok_and(|reading| reading.is_verified);
     let is_new = facts.incident.status.as_ref().is_some_and(|it| it.phase == Phase::Suspect);
-    let is_at_risk = is_new && !reading.is_verified && facts.incident.origin != Origin::Person;
+    let is_at_risk = is_new && !is_verified && facts.incident.origin != Origin::Person;
     let delete = facts.summary.doubting_drill.as_ref().filter(|_| is_at_risk)?;
     let why = format!(
         "The BMC does not show that it is this node's, and a drill may have switched off the \

@@ -170,6 +170,11 @@ fn after_a_drill_has_hit_another_machine_only_a_verified_one_is_fenced_unasked()
     let status = draft.condition(Kind::Fenced, false, Reason::WrongMachine, "").status;
     failed.incident.status = Some(status);
 
+    let mut rejected = hung(Origin::Detected);
+    rejected.summary.doubting_drill = doubt(&failed);
+    rejected.reading = refusal_for(ErrorReason::DeviceAuthFailed);
+    assert_eq!(rejected.waits(), "Unverified");
+
     for mut facts in [hung(Origin::Detected), dead(Origin::Detected)] {
         facts.summary.doubting_drill = doubt(&failed);
         assert_eq!(facts.waits(), "Unverified");
