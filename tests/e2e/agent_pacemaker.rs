@@ -28,11 +28,11 @@ fn unshare() -> Command {
 
 /// Runs `stonith_admin` against a new fencer. `None` if the test must be skipped.
 async fn admin(gateway: &Gateway, options: &str, arguments: &str) -> Option<Output> {
-    let [fencer, admin, _] = lab::tools(["pacemaker-fenced", "stonith_admin", "unshare"])?;
+    let [fencer, admin, _] = lab::tools_for_root(["pacemaker-fenced", "stonith_admin", "unshare"])?;
     let mut probe = unshare();
     probe.arg("true");
     if run(probe).await.code != Some(0) {
-        lab::skip("Pacemaker's fencer needs root, and leave to make namespaces");
+        lab::skip("root may not make namespaces here; a container must be privileged");
         return None;
     }
     let mut command = unshare();

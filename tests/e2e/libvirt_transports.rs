@@ -117,13 +117,20 @@ struct Sshd {
 impl Sshd {
     /// It has an Ed25519 host key, which a client asks for first, and one of this `kind`.
     async fn start(libvirt: &Libvirt, kind: &[&str], more_settings: &str) -> Option<Self> {
-        let [sshd, keygen, id, _] = lab::tools(["sshd", "ssh-keygen", "id", "virt-ssh-helper"])?;
+        let [sshd, keygen, getent, _] =
+            lab::tools(["sshd", "ssh-keygen", "getent", "virt-ssh-helper"])?;
         let (folder, port) = (libvirt.folder(), free_port());
         let output = async |program: &Path, args: &[&str]| {
             let mut command: Command = at_home(program, folder);
             command.args(args);
             run(command).await.exits(0).stdout
         };
+        let account = output(&getent, &["passwd", &geteuid().as_raw().to_string()]).await;
+        let user = account.split(':').next().unwrap().to_owned();
+        if ["/nologin", "/false"].iter().any(|shell| account.trim_end().ends_with(shell)) {
+            lab::skip(&format!("{user} has no login shell, so cannot log in over SSH"));
+            return None;
+        }
         for (name, kind, passphrase) in [
             ("host-ed25519", &["ed25519"][..], ""),
             ("host-other", kind, ""),
@@ -169,7 +176,7 @@ impl Sshd {
         let mut process = Process::spawn(&mut command, &folder.join("sshd.log"));
         process.ready(async || TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
         let pin = output(&keygen, &["-l", "-f", "host-other.pub"]).await.split(' ').nth(1)?.into();
-        Some(Self { port, user: output(&id, &["-un"]).await.trim().into(), pin, _process: process })
+        Some(Self { port, user, pin, _process: process })
     }
 }
 

@@ -24,7 +24,7 @@ async fn the_image_runs_the_demo_with_a_read_only_root_and_no_network() {
 
 #[tokio::test]
 async fn the_image_fences_by_host_name_under_compose_and_its_holds_outlive_the_container() {
-    let Some([compose]) = lab::tools(["docker-compose"]) else { return };
+    let Some([compose]) = lab::tools_for_root(["docker-compose"]) else { return };
     let Some(podman) = Podman::with_image().await else { return };
     let rack = Rack::new(2).await;
     let mut config = rack.config();

@@ -21,7 +21,7 @@ impl Podman {
     /// Runs the calling test again in a sandbox, and is `Some` only there. So the network that
     /// the containers share with their host is loopback alone.
     pub async fn with_image() -> Option<Self> {
-        let [program, buildah, _] = lab::tools(["podman", "buildah", "runc"])?;
+        let [program, buildah, _] = lab::tools_for_root(["podman", "buildah", "runc"])?;
         if !sandbox::is_inside() {
             sandbox::rerun().await;
             return None;

@@ -53,7 +53,7 @@ pub struct Ceph {
 impl Ceph {
     /// Outside a sandbox, it runs the calling test in one and gives `None`.
     pub async fn in_sandbox(layout: Layout) -> Option<Self> {
-        let programs = lab::tools(PROGRAMS)?;
+        let programs = lab::tools_for_root(PROGRAMS)?;
         if !sandbox::is_inside() {
             sandbox::rerun().await;
             return None;

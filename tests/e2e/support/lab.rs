@@ -16,6 +16,15 @@ pub fn tools<const N: usize>(names: [&str; N]) -> Option<[PathBuf; N]> {
     Some(paths.map(Option::unwrap))
 }
 
+/// The same for a test that needs root. Others are not sent to `hack/lab`, which would not help.
+pub fn tools_for_root<const N: usize>(names: [&str; N]) -> Option<[PathBuf; N]> {
+    if !rustix::process::geteuid().is_root() {
+        skip("it makes namespaces, which needs root");
+        return None;
+    }
+    tools(names)
+}
+
 /// Says loudly why the test does not run. With `CI=true` it fails instead.
 pub fn skip(reason: &str) {
     assert!(env::var("CI").as_deref() != Ok("true"), "{reason}");
@@ -27,7 +36,9 @@ pub fn skip(reason: &str) {
 fn find(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let lab = folder().map(|lab| lab.join("bin"));
-    let folders = lab.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    // Only root's PATH has these.
+    let system = ["/usr/sbin", "/sbin"].map(PathBuf::from);
+    let folders = lab.into_iter().chain(env::split_paths(&path)).chain(system);
     folders.map(|folder| folder.join(name)).find(|program| program.is_file())
 }
 

@@ -28,7 +28,9 @@ pub fn is_inside() -> bool {
 /// Passes if the calling test passes in a sandbox.
 pub async fn rerun() {
     let test = std::thread::current().name().unwrap().to_owned();
-    let Some([setpriv, unshare, ip]) = lab::tools(["setpriv", "unshare", "ip"]) else { return };
+    let Some([setpriv, unshare, ip]) = lab::tools_for_root(["setpriv", "unshare", "ip"]) else {
+        return;
+    };
     let isolated = |args: &[&str]| {
         let mut command = Command::new(&setpriv);
         command.args(["--pdeathsig", "KILL"]).arg(&unshare);
@@ -36,7 +38,7 @@ pub async fn rerun() {
         command
     };
     if run(isolated(&["true"])).await.code != Some(0) {
-        return lab::skip("containers need root, and leave to make namespaces");
+        return lab::skip("root may not make namespaces here; a container must be privileged");
     }
     let scratch = TempDir::with_prefix("fencegate-").unwrap();
     let mut command = tokio::process::Command::from(isolated(&["bash", "-c", SCRIPT, "bash"]));

@@ -33,7 +33,7 @@ pub struct Kubelets {
 impl Kubelets {
     /// Runs the calling test again in a sandbox, and is `Some` only there.
     pub async fn in_sandbox() -> Option<Self> {
-        let (programs, [ip]) = (lab::tools(PROGRAMS)?, lab::tools(["ip"])?);
+        let (programs, [ip]) = (lab::tools_for_root(PROGRAMS)?, lab::tools(["ip"])?);
         if !sandbox::is_inside() {
             sandbox::rerun().await;
             return None;
