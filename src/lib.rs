@@ -35,6 +35,7 @@ mod telemetry;
 #[cfg(any(test, fuzzing))]
 mod testing;
 mod troubles;
+mod ui;
 mod views;
 
 #[cfg(not(fuzzing))]

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::Duration;
 
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
+/// As in the alert `FencegateHoldOld`.
+pub const OLD_HOLD: Duration = Duration::from_secs(60 * 60);
 /// For each trouble. In a storm the gauges that count say how many more there are.
 const MAX_NAMED: usize = 100;
 

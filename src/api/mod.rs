@@ -342,7 +342,8 @@ impl FencingService for Api {
             let (holds, next_page_token) =
                 split(Lists(&gateway).holds(&scope, after, page_size(asked.page_size)?));
             let lifting = if after == 0 { Lists(&gateway).lifting(&scope) } else { Vec::new() };
-            Ok(v1::ListHoldsResponse { holds, next_page_token, lifting })
+            let store_failure = gateway.store_room().err().map(|failure| *failure);
+            Ok(v1::ListHoldsResponse { holds, next_page_token, lifting, store_failure })
         })
         .await
     }

@@ -1,20 +1,19 @@
 //! The way to Kubernetes' API server, for the commands that a person runs.
 
-use std::fmt::{self, Display};
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fencegate_drivers::printable;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use tokio::time::timeout;
 
 use super::Fatal;
+use crate::client::kubernetes::LOGIN_FAILED;
+pub use crate::client::kubernetes::{RequestError, ask};
 use crate::client::root_cause;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// For one request, with the client's own retries. The API server gives up after as long.
-const REQUEST_TIME: Duration = Duration::from_secs(60);
 
 /// Which cluster to ask, and as whom.
 #[derive(Clone, Debug, clap::Args)]
@@ -63,8 +62,6 @@ impl ClusterArgs {
     }
 }
 
-const LOGIN_FAILED: &str = "its user's login failed, which `kubectl get nodes` will explain";
-
 fn unusable(cause: &str) -> Fatal {
     Fatal::wrong_call(format!(
         "cannot use the kubeconfig: {}; set KUBECONFIG, or pass --kubeconfig and --context",
@@ -82,41 +79,6 @@ fn describe(error: &KubeconfigError) -> String {
     }
 }
 
-/// Why a request failed. It displays as the cause and a remedy.
-#[derive(Clone, Debug)]
-pub struct RequestError {
-    /// The HTTP status, if the API server answered. If it did not, a write may have taken effect.
-    pub code: Option<u16>,
-    /// Safe for a terminal.
-    pub cause: String,
-}
-
-impl Display for RequestError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let remedy = match self.code {
-            None => "; see whether `kubectl get nodes` works with this kubeconfig",
-            Some(401) => "; log in to the cluster again",
-            Some(403) => "; ask the cluster's admin for that right",
-            Some(_) => "",
-        };
-        write!(formatter, "{}{remedy}", self.cause)
-    }
-}
-
-/// Waits for one request's answer, for a limited time.
-pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, RequestError> {
-    let (code, cause) = match timeout(REQUEST_TIME, request).await {
-        Ok(Ok(answer)) => return Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => (Some(status.code), printable(status.message.trim())),
-        Ok(Err(error)) if is_login_failure(&error) => (None, LOGIN_FAILED.into()),
-        Ok(Err(error)) => {
-            (None, format!("no usable answer from Kubernetes: {}", root_cause(&error)))
-        }
-        Err(_) => (None, format!("no answer from Kubernetes within {REQUEST_TIME:?}")),
-    };
-    Err(RequestError { code, cause })
-}
-
 /// Lists page by page, keeping only what `keep` makes of each object.
 pub async fn list<K: Clone + fmt::Debug + serde::de::DeserializeOwned, T>(
     api: &kube::Api<K>,
@@ -131,13 +93,5 @@ pub async fn list<K: Clone + fmt::Debug + serde::de::DeserializeOwned, T>(
         if params.continue_token.is_none() {
             return Ok(kept);
         }
-    }
-}
-
-/// A token that is renewed in mid-command fails inside the client's middleware.
-fn is_login_failure(error: &kube::Error) -> bool {
-    match error {
-        kube::Error::Service(inner) => inner.is::<kube::client::AuthError>(),
-        error => matches!(error, kube::Error::Auth(_)),
     }
 }

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use fencegate_proto::v1::ErrorReason;
+
 use super::output;
+use crate::client::problem::Problem;
 use crate::telemetry::logs;
 
 /// The exit statuses. Over several targets, the greatest counts.
@@ -12,6 +15,16 @@ pub enum Exit {
     Done = 0,
     NotDone = 1,
     WrongCall = 2,
+}
+
+impl Problem {
+    pub fn exit(&self) -> Exit {
+        if self.is(ErrorReason::InvalidRequest) || self.is(ErrorReason::UnknownTarget) {
+            Exit::WrongCall
+        } else {
+            Exit::NotDone
+        }
+    }
 }
 
 /// An error that ends a command. Its text names the cause and the remedy.

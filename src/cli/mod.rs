@@ -19,6 +19,7 @@ mod remote;
 mod report;
 mod serve;
 mod state;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -42,6 +43,8 @@ enum Command {
     Remote(Box<remote::Command>),
     /// Say whether a Kubernetes cluster is protected, and whether its workloads would move
     Doctor(Box<doctor::Args>),
+    /// Serve a read-only status page for a browser
+    Ui(Box<ui::Args>),
     /// Run the gateway
     Serve(serve::ConfigArgs),
     /// Check a configuration file, without contacting any device
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Agent => return agent::main(Vec::new()),
         Command::Remote(command) => process::run_brief(async { Ok(remote::run(*command).await) }),
         Command::Doctor(args) => process::run_brief(doctor::run(*args)),
+        Command::Ui(args) => ui::run(*args),
         Command::Serve(args) => serve::serve(&args),
         Command::Validate(args) => serve::validate(&args),
         Command::Schema => Ok(serve::schema()),

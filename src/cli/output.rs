@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use console::style;
 
+pub use crate::client::words::count;
 pub use crate::shell::shell_word;
 
 /// The first failure to write a result.
@@ -41,11 +42,6 @@ pub fn is_closed() -> bool {
 /// Why results were lost that a reader still wanted. A closed pipe is the reader's choice.
 pub fn lost() -> Option<&'static io::Error> {
     FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
-}
-
-/// "1 target", "2 targets".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The text as a YAML string: JSON's, without the characters that YAML must not hold bare.

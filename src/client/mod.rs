@@ -1,8 +1,12 @@
-//! Connects the client commands and the controller to a gateway.
+//! Connects the client commands, the status page and the controller to a gateway.
 
 mod address;
+pub mod barriers;
 mod diagnosis;
+pub mod kubernetes;
+pub mod problem;
 mod tls;
+pub mod words;
 
 use std::error::Error as _;
 use std::path::PathBuf;
@@ -125,7 +129,7 @@ impl Gateway {
         let mut connection = self.connection.lock().await;
         match &*connection {
             Some(client) => Ok(client.clone()),
-            None => Ok(connection.insert(self.connect().await?).clone()),
+            None => Ok(connection.insert(self.connect().await?.1).clone()),
         }
     }
 
@@ -137,7 +141,8 @@ impl Gateway {
         }
     }
 
-    async fn connect(&self) -> Result<Client, ConnectError> {
+    /// A new connection to the gateway that is serving, and that one's address.
+    pub async fn connect(&self) -> Result<(&Address, Client), ConnectError> {
         // Read each time, so that a long-running caller picks up renewed certificates.
         let tls = tls::load(&self.args).unwrap_or_else(|_| self.tls.clone()).map(|tls| tls.config);
         let addresses = &self.args.gateway;
@@ -150,8 +155,9 @@ impl Gateway {
             !diagnoses.iter().any(|diagnosis| diagnosis.as_ref().is_none_or(may_come_to_lead))
         };
         let diagnoses = match hedge.first_answer(attempt, should_give_up).await {
-            Ok((_, channel)) => {
-                return Ok(FencingServiceClient::with_interceptor(channel, Propagation));
+            Ok((index, channel)) => {
+                let client = FencingServiceClient::with_interceptor(channel, Propagation);
+                return Ok((&addresses[index], client));
             }
             Err(diagnoses) => diagnoses,
         };

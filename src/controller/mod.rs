@@ -11,7 +11,7 @@ pub(crate) mod fenceability;
 pub(crate) mod gateway;
 pub(crate) mod leader;
 pub(crate) mod metrics;
-mod news;
+pub(crate) mod news;
 pub(crate) mod pass;
 mod policy_status;
 pub(crate) mod probe;

@@ -52,6 +52,22 @@ fn states(cache: &ClusterCache, wanted: &BTreeSet<Event>) -> Vec<Notice> {
     states
 }
 
+/// What a person should know of an open incident, by its present status alone.
+pub fn trouble(incident: &Incident) -> Option<Notice> {
+    let status = incident.status.as_ref().filter(|it| !it.phase.is_finished())?;
+    let event = match status.reason {
+        Reason::WrongMachine => Event::WrongMachine,
+        Reason::DrainTimeout => Event::DrainTimeout,
+        Reason::NotBack => Event::NotBack,
+        Reason::LeftOff => Event::LeftOff,
+        _ if status.is(Kind::Blocked) && !is_in_maintenance(status) => Event::Blocked,
+        _ if status.has(Kind::Recovered, &Reason::Unschedulable) => Event::Unschedulable,
+        _ if matches!(status.phase, Phase::Suspect | Phase::Fencing) => Event::Suspect,
+        _ => return None,
+    };
+    Some(notice(event, incident, status, &status.message))
+}
+
 /// Someone has planned this wait.
 pub fn is_in_maintenance(status: &Status) -> bool {
     matches!(&status.reason, Reason::Other(word) if word == "InMaintenance")

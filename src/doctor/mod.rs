@@ -1,17 +1,19 @@
 //! Is this cluster protected? A pure examination of a [`Snapshot`], by the controller's own rules.
 //!
-//! Gathering the snapshot and showing the [`Report`] are the caller's jobs.
+//! Only [`gather`] asks the cluster. Showing the [`Report`] is the caller's job.
 
 mod budgets;
 mod cluster;
 mod finding;
 mod fitness;
+pub mod gather;
 mod nodes;
 mod pod;
 mod report;
 mod scheduling;
 mod second_way;
 mod snapshot;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod wording;
@@ -22,6 +24,7 @@ use std::collections::BTreeMap;
 pub use finding::{Code, Finding, Severity};
 pub use report::{NodeReport, Recovery, Report};
 pub use snapshot::{GatewayView, Snapshot, Source};
+pub use summary::{tallies, verdict};
 
 use finding::{Concern, Findings};
 use fitness::Targets;

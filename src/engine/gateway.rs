@@ -106,6 +106,11 @@ impl Gateway {
         self.engine.journal.health()
     }
 
+    /// Fails while the store would not take a new hold.
+    pub fn store_room(&self) -> Outcome<()> {
+        self.store_health().and_then(|()| self.engine.journal.check_room())
+    }
+
     /// Lets a list or a metric look at everything of one moment.
     pub fn inspect<T>(&self, look: impl FnOnce(&Locked) -> T) -> T {
         self.engine.locked(|locked| look(locked))

@@ -30,7 +30,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::board::Board;
 pub use self::format::{Format, Labels};
-pub use self::notice::{Event, Notice, Source};
+pub use self::notice::{AFTER_BREACH, Event, Notice, RECENT, Source};
 use self::outbox::{Counts, Outbox};
 pub use self::webhook::Receiver;
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 /// How long something that has happened stands as an alert, and as a series of the metrics.
 pub const RECENT: Duration = Duration::from_secs(15 * 60);
+pub const AFTER_BREACH: &str = "Check the data of the workloads that had moved.";
 const MAX_TEXT_BYTES: usize = 1024;
 
 /// The program that tells.
@@ -98,6 +99,11 @@ impl Event {
         self.words().0
     }
 
+    /// It follows the name of the target or node.
+    pub fn phrase(self) -> &'static str {
+        self.words().1
+    }
+
     pub fn severity(self) -> &'static str {
         match self {
             Self::Breach | Self::BarrierBreach | Self::WrongMachine | Self::Blocked => "critical",
@@ -155,6 +161,6 @@ impl Notice {
     }
 
     pub fn summary(&self) -> String {
-        format!("{} {}", self.name, self.event.words().1)
+        format!("{} {}", self.name, self.event.phrase())
     }
 }

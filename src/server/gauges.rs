@@ -17,11 +17,8 @@ use crate::engine::Locked;
 use crate::leader::{LeaderStatus, Leadership};
 use crate::metrics::Readiness;
 use crate::rules::HoldStatus;
-use crate::troubles::Troubles;
+use crate::troubles::{OLD_HOLD, Troubles};
 use crate::views::{self, METERS};
-
-/// As in the alert `FencegateHoldOld`.
-const OLD_HOLD: Duration = Duration::from_secs(60 * 60);
 
 /// The methods that wait for a write to the store.
 const WRITERS: [&str; 10] = [

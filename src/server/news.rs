@@ -111,7 +111,7 @@ impl Term {
         };
         let why = if reason.is_empty() { String::new() } else { format!(": {reason}") };
         let asked = format!("{message}. Asked for by {actor}{why}");
-        let breached = format!("{message}. Check the data of the workloads that had moved.");
+        let breached = format!("{message}. {}", notify::AFTER_BREACH);
         let (event, message, verb) = match seen.kind() {
             EventKind::FenceStarted | EventKind::SendingOff => {
                 *self.fencing.entry(target.clone()).or_default() |=

@@ -6,7 +6,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::support::{Process, fencegate, run};
+use crate::support::{Process, eventually, fencegate, http_get, run};
 
 fn command(args: &[&str]) -> Command {
     let mut command = fencegate();
@@ -39,6 +39,8 @@ async fn a_kept_demo_serves_the_commands_until_it_is_stopped() {
     };
     demo.ready(async || address().is_some()).await;
     run(command(&["holds", "--gateway", &address().unwrap()])).await.exits(0).says("incident-1");
+    let page = crate::ui::address_in(&demo.log()).unwrap();
+    eventually("the page", async || http_get(&page, "/").await.contains("incident-1")).await;
 
     demo.signal(Signal::TERM);
     assert_eq!(demo.wait().await.code(), Some(0));

@@ -46,6 +46,7 @@ mod slow_bmc;
 mod snmp;
 mod support;
 mod together;
+mod ui;
 mod virtual_machine;
 mod vsphere;
 mod vsphere_lab;

@@ -4,6 +4,7 @@ mod port;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,15 +14,18 @@ use clap::Parser;
 use console::style;
 use fencegate_sim::redfish::Bmc;
 use fencegate_sim::{Command, Machine, Tls};
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use self::port::Port;
 use super::output::{print, shell_word};
 use super::process::{self, StopSignals};
 use super::{Exit, Fatal, remote};
+use crate::client::{Gateway, GatewayArgs};
 use crate::config::Config;
 use crate::server::Server;
 use crate::telemetry::logs;
+use crate::ui::{self, Hosts, Settings};
 
 const RACKS: [&str; 4] = ["a", "a", "b", "b"];
 /// A real machine takes a moment too, which gives the progress line something to show.
@@ -31,7 +35,7 @@ const BREACH_TIME: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct DemoArgs {
-    /// Keep the gateway running afterwards, to try the other commands
+    /// Keep the gateway running afterwards, to try the other commands and the status page
     #[arg(long)]
     keep: bool,
 }
@@ -59,16 +63,18 @@ pub fn run(args: &DemoArgs) -> Result<Exit, Fatal> {
 
         let socket = folder.path().join("fencegate.sock");
         let tour = Tour { gateway: format!("unix:{}", socket.display()), machines, port };
-        let outcome = tokio::select! {
+        let mut outcome = tokio::select! {
             biased;
             () = stopped() => Err(Fatal::not_done("the demo was interrupted")),
             outcome = tour.run() => outcome,
         };
         if outcome.is_ok() && args.keep {
-            tour.invite(&file);
-            stopped().await;
+            outcome = tokio::select! {
+                () = stopped() => Ok(()),
+                outcome = tour.keep(&file) => outcome,
+            };
         } else if outcome.is_ok() {
-            print("To try the commands yourself: fencegate demo --keep");
+            print("To try the commands and the status page yourself: fencegate demo --keep");
         }
         server.stop().await;
         outcome.map(|()| Exit::Done)
@@ -208,9 +214,27 @@ impl Tour {
         Err(Fatal::not_done(format!("the demo failed: that exited {exit}, not {expected}")))
     }
 
-    fn invite(&self, file: &Path) {
+    /// Serves the status page, of this gateway alone and of no cluster.
+    async fn keep(&self, file: &Path) -> Result<(), Fatal> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_set_up)?;
+        let address = listener.local_addr().map_err(no_set_up)?;
+        let gateway = vec![self.gateway.parse().map_err(Fatal::not_done)?];
+        let gateway = Gateway::new(GatewayArgs { gateway, ca: None, cert: None, key: None });
+        let settings = Settings {
+            gateway: gateway.map_err(Fatal::not_done)?,
+            cluster: None,
+            hosts: Hosts::new(address.ip(), Vec::new()),
+            rack_label: "rack".into(),
+        };
+        self.invite(file, &ui::url(address));
+        ui::serve(listener, settings).await;
+        Ok(())
+    }
+
+    fn invite(&self, file: &Path, url: &str) {
         print(format_args!(
             "The gateway keeps running until Ctrl-C. Its configuration is {}.
+The status page is at {url}
 In another terminal:
 
 export FENCEGATE_GATEWAY={}

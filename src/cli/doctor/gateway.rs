@@ -5,7 +5,7 @@ use std::time::Duration;
 use fencegate_proto::v1::{CheckReport, CheckTargetRequest, ErrorReason};
 use futures::{StreamExt, stream};
 
-use crate::cli::remote::{self, CONCURRENCY, Kind, LOOKUP_TIME, Problem, SelectorFlag, Session};
+use crate::cli::remote::{self, CONCURRENCY, Kind, LOOKUP_TIME, SelectorFlag, Session};
 use crate::client::{Client, DEFAULT_GATEWAY, GatewayArgs};
 use crate::controller::gateway::Identified;
 use crate::controller::rules::Node;
@@ -18,13 +18,6 @@ pub fn is_named(args: &GatewayArgs) -> bool {
     args.gateway.iter().any(|address| address.to_string() != DEFAULT_GATEWAY)
 }
 
-pub fn describe(problem: &Problem) -> String {
-    match problem.remedy.is_empty() {
-        true => problem.message.clone(),
-        false => format!("{}; {}", problem.message, problem.remedy),
-    }
-}
-
 /// Only the devices of the nodes in `to_check` are asked.
 pub async fn view(session: &Session, to_check: &[&Node], is_named: bool) -> GatewayView {
     let mut view = GatewayView { is_named, ..GatewayView::default() };
@@ -35,7 +28,7 @@ pub async fn view(session: &Session, to_check: &[&Node], is_named: bool) -> Gate
     view.checks.extend(checks.into_iter().flatten());
     match remote::targets(session, &SelectorFlag { selector: None }, LOOKUP_TIME).await {
         Ok(targets) => view.targets = targets,
-        Err(problem) if is_named => view.unread = Some(describe(&problem)),
+        Err(problem) if is_named => view.unread = Some(problem.describe()),
         Err(problem) => view.unread = Some(problem.message),
     }
     view
@@ -48,7 +41,7 @@ async fn check(session: &Session, node: &Node) -> Option<Result<CheckReport, Str
         match session.call(Kind::Reads(CHECK_TIME), Client::check_target, request).await {
             Ok(reply) => return Some(Ok(reply.report.unwrap_or_default())),
             Err(problem) if problem.is(ErrorReason::UnknownTarget) => {}
-            Err(problem) => return Some(Err(describe(&problem))),
+            Err(problem) => return Some(Err(problem.describe())),
         }
     }
     None

@@ -1,7 +1,6 @@
 //! `fencegate doctor`.
 
 mod gateway;
-mod kubernetes;
 mod text;
 
 use clap::ValueEnum;
@@ -10,7 +9,7 @@ use super::cluster::ClusterArgs;
 use super::remote::{Format, Session, json, values};
 use super::{Exit, Fatal, output};
 use crate::client::GatewayArgs;
-use crate::doctor::{self, Code, Source};
+use crate::doctor::{self, Code, gather};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +38,7 @@ pub struct Args {
 }
 
 /// No name in Kubernetes begins with a capital, so such a word must be a code.
-fn acceptable(word: &str) -> Result<String, &'static str> {
+pub fn acceptable(word: &str) -> Result<String, &'static str> {
     let is_code = Code::value_variants().iter().any(|code| code.to_string() == word);
     match word.starts_with(char::is_uppercase) && !is_code {
         true => Err("no finding has this code; write a workload as NAMESPACE/KIND/NAME"),
@@ -48,7 +47,7 @@ fn acceptable(word: &str) -> Result<String, &'static str> {
 }
 
 /// It becomes part of a URL.
-fn namespace(name: &str) -> Result<String, &'static str> {
+pub fn namespace(name: &str) -> Result<String, &'static str> {
     match name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
         true => values::not_blank(name),
         false => Err("a namespace has only lower-case letters, digits and dashes"),
@@ -59,19 +58,10 @@ pub async fn run(args: Args) -> Result<Exit, Fatal> {
     let client = args.cluster.client().await?;
     let is_named = gateway::is_named(&args.gateway) || args.check;
     let session = Session::new(args.gateway, args.output)
-        .map_err(|problem| Fatal::wrong_call(gateway::describe(&problem)))?;
+        .map_err(|problem| Fatal::wrong_call(problem.describe()))?;
     // Each can take some seconds to find that nobody is there.
-    let (mut snapshot, controller, _) = tokio::join!(
-        kubernetes::snapshot(&client),
-        kubernetes::why_no_controller(&client, &args.namespace),
-        session.client(),
-    );
-    match controller {
-        Ok(why) => snapshot.no_controller = why,
-        Err(error) => {
-            drop(snapshot.unread.insert(Source::ControllerLease, kubernetes::describe(&error)))
-        }
-    }
+    let (mut snapshot, _) =
+        tokio::join!(gather::cluster(&client, &args.namespace), session.client());
     let to_check = Vec::from_iter(snapshot.nodes().filter(|_| args.check));
     snapshot.gateway = gateway::view(&session, &to_check, is_named).await;
     (snapshot.rack_label, snapshot.now) = (args.rack_label, jiff::Timestamp::now());

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use console::Style;
 use fencegate_drivers::printable;
 
-use crate::cli::output::count;
 use crate::cli::remote::table::{Cell, Table};
-use crate::doctor::{Finding, NodeReport, Recovery, Report, Severity};
+use crate::doctor::{Finding, NodeReport, Recovery, Report, Severity, tallies, verdict};
 
 /// With more nodes than this, those that are alike share a row.
 const MAX_ROWS: usize = 25;
@@ -21,7 +20,7 @@ pub fn report(report: &Report, all: bool) -> String {
         parts.push(nodes(&report.nodes, all).to_string());
     }
     parts.extend(report.findings.iter().map(|it| finding(it, all)));
-    parts.push(summary(report));
+    parts.push(format!("{}{}", Style::new().bold().apply_to(verdict(report)), tallies(report)));
     parts.join("\n\n")
 }
 
@@ -113,39 +112,4 @@ fn finding(finding: &Finding, all: bool) -> String {
         lines.push(format!("  Remedy: {}", finding.remedy));
     }
     lines.join("\n")
-}
-
-fn summary(report: &Report) -> String {
-    let has = |severity| report.findings.iter().any(|it| it.severity == severity);
-    let verdict = if has(Severity::Problem) {
-        "NOT PROTECTED."
-    } else if has(Severity::Unchecked) {
-        "NOT KNOWN TO BE PROTECTED."
-    } else if has(Severity::Accepted) {
-        "Protected, but for what was accepted."
-    } else {
-        "Protected."
-    };
-    let nodes = [
-        (Recovery::Yes, "would be recovered"),
-        (Recovery::Partly, "only partly"),
-        (Recovery::No, "would not be recovered"),
-        (Recovery::Unknown, "unknown"),
-        (Recovery::NothingToFree, "with nothing to free"),
-    ];
-    let nodes =
-        nodes.map(|(it, words)| (report.nodes.iter().filter(|n| n.recovers == it).count(), words));
-    let workloads =
-        [(Some(true), "would move"), (Some(false), "would not move"), (None, "unknown")]
-            .map(|(it, words)| (report.workloads.iter().filter(|w| w.moves == it).count(), words));
-    let verdict = Style::new().bold().apply_to(verdict);
-    format!("{verdict}{}{}", tally("node", &nodes), tally("workload", &workloads))
-}
-
-fn tally(noun: &str, counts: &[(usize, &str)]) -> String {
-    let parts = counts.iter().filter(|(n, _)| *n > 0).map(|(n, words)| format!("{n} {words}"));
-    match counts.iter().map(|(n, _)| n).sum() {
-        0 => String::new(),
-        total => format!(" {}: {}.", count(total, noun), Vec::from_iter(parts).join(", ")),
-    }
 }

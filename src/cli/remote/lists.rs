@@ -5,7 +5,7 @@ use std::time::Duration;
 use console::Style;
 use fencegate_drivers::printable;
 use fencegate_proto::v1::{
-    Barrier, ErrorReason, Event, EventKind, Hold, HoldState, ListEventsRequest, ListHoldsRequest,
+    Barrier, Event, EventKind, Hold, HoldState, ListEventsRequest, ListHoldsRequest,
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -18,7 +18,7 @@ use super::table::{Cell, Table};
 use super::text::{self, Word};
 use super::values::Labels;
 use super::{Exit, barriers, json};
-use crate::cli::output::{self, count};
+use crate::cli::output;
 use crate::client::Client;
 
 pub async fn targets(session: &Session, args: &args::Targets) -> Result<Exit, Problem> {
@@ -129,14 +129,6 @@ fn hold_table(holds: &[Hold]) -> Table {
     for hold in holds {
         let settled = hold.state() == HoldState::Confirmed && !hold.blind;
         let colour = if settled { Style::new().green() } else { Style::new().yellow() };
-        let notes = [
-            hold.attestation.is_some().then(|| "ATTESTED".into()),
-            hold.blind.then(|| "BLIND: a start would go unnoticed".into()),
-            hold.orphaned.then(|| "not watched: no target leads to it".into()),
-            (hold.breach_count > 0)
-                .then(|| format!("breached {}", count(hold.breach_count as usize, "time"))),
-            Some(barriers::of_hold(hold)),
-        ];
         table.row([
             (&hold.target).into(),
             (&hold.id).into(),
@@ -144,7 +136,7 @@ fn hold_table(holds: &[Hold]) -> Table {
             (&hold.owner).into(),
             text::time(hold.create_time).into(),
             text::time(hold.last_read_time).into(),
-            text::list(notes.into_iter().flatten(), "; ").into(),
+            text::hold_notes(hold).into(),
             (&hold.reason).into(),
         ]);
     }
@@ -181,20 +173,13 @@ pub fn event_cells(event: &Event) -> [Cell; 6] {
         | EventKind::WatchBlind => Style::new().yellow(),
         _ => Style::new(),
     };
-    let mut what = event.message.clone();
-    if event.error() != ErrorReason::Unspecified {
-        what = format!("{}: {what}", event.error().name());
-    }
-    if !event.reason.is_empty() {
-        what = format!("{what} (reason: {})", event.reason);
-    }
     [
         text::time(event.event_time).into(),
         (&event.target).into(),
         Cell::styled(event.kind().word(), colour),
         (&event.actor).into(),
         (&event.hold_id).into(),
-        what.into(),
+        text::event(event).into(),
     ]
 }
 

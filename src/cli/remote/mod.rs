@@ -9,7 +9,6 @@ mod isolate;
 pub mod json;
 mod lists;
 mod outcome;
-mod problem;
 mod progress;
 mod selection;
 mod session;
@@ -28,6 +27,7 @@ pub use session::{CONCURRENCY, Kind, Session};
 pub use text::{Word, readings, timestamp};
 
 use super::{Exit, output};
+use crate::client::problem;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Lowest first. None may import one that comes after it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "rules",
     "views",
     "engine",
@@ -17,6 +17,7 @@ const LAYERS: [&str; 12] = [
     "server",
     "controller",
     "doctor",
+    "ui",
     "cli",
 ];
 

@@ -8,6 +8,7 @@ mod burst;
 mod fleet;
 mod flood;
 mod inventory;
+mod page;
 mod plot;
 mod rack;
 mod reload;

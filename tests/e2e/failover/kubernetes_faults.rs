@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fencegate_proto::v1::ErrorReason;
+use fencegate_proto::v1::{ErrorReason, ListHoldsRequest};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use rustix::process::Signal;
@@ -215,6 +215,8 @@ async fn a_full_state_refuses_new_holds_and_takes_a_release(namespace: Namespace
     let api = gateway.api();
     let refusal = refused(api.fence("node-1", "b").await, ErrorReason::StoreUnavailable);
     assert!(refusal.message.contains("is full") && rack.machines[1].commands().is_empty());
+    let holds = api.raw().list_holds(ListHoldsRequest::default()).await.unwrap().into_inner();
+    assert!(holds.store_failure.unwrap().message.contains("is full"));
     gateway.cli(&["maintenance", "node-1", "--for", "1h"]).await.exits(1).says("Release holds");
     api.fence("node-0", "a").await.unwrap();
 

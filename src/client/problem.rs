@@ -1,10 +1,9 @@
-//! Why a command did not get what it asked for.
+//! Why a client did not get what it asked for.
 
 use fencegate_proto::v1::{Attempt, ErrorReason, Failure, Hold, Maintenance, Reading};
 use tonic::{Code, Status};
 
-use super::Exit;
-use crate::client::{ConnectError, root_cause};
+use super::{ConnectError, root_cause};
 
 /// The gateway's reasons, and those that only a client can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,16 +61,16 @@ impl Problem {
         Self::new(Reason::NoReply, message, "check that the gateway is running, and read its log")
     }
 
-    pub fn is(&self, reason: ErrorReason) -> bool {
-        self.reason == Reason::Api(reason)
+    /// The cause and the remedy, as one sentence.
+    pub fn describe(&self) -> String {
+        match self.remedy.is_empty() {
+            true => self.message.clone(),
+            false => format!("{}; {}", self.message, self.remedy),
+        }
     }
 
-    pub fn exit(&self) -> Exit {
-        if self.is(ErrorReason::InvalidRequest) || self.is(ErrorReason::UnknownTarget) {
-            Exit::WrongCall
-        } else {
-            Exit::NotDone
-        }
+    pub fn is(&self, reason: ErrorReason) -> bool {
+        self.reason == Reason::Api(reason)
     }
 }
 

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::cli::cluster::{RequestError, ask};
+use crate::client::kubernetes::{RequestError, ask};
 use crate::controller::cluster::PAGE_SIZE;
 use crate::controller::crd::{FencingPolicy, NodeFence};
 use crate::controller::leader::{LEASE_NAME, LEASE_TIME};
@@ -79,8 +79,20 @@ pub async fn snapshot(client: &Client) -> Snapshot {
     snapshot
 }
 
+/// The snapshot, and whether a controller runs in `namespace`.
+pub async fn cluster(client: &Client, namespace: &str) -> Snapshot {
+    // Each can take some seconds to find that nobody is there.
+    let (mut snapshot, controller) =
+        tokio::join!(snapshot(client), why_no_controller(client, namespace));
+    match controller {
+        Ok(why) => snapshot.no_controller = why,
+        Err(error) => drop(snapshot.unread.insert(Source::ControllerLease, describe(&error))),
+    }
+    snapshot
+}
+
 /// Refusals read alike, so that they share a line.
-pub fn describe(error: &RequestError) -> String {
+fn describe(error: &RequestError) -> String {
     if error.code == FORBIDDEN { "This user may not.".into() } else { error.to_string() }
 }
 
@@ -114,7 +126,7 @@ async fn list(
 
 /// `None` if a controller runs. Only a renewal of its Lease shows that: the time in the Lease
 /// is by another clock than ours.
-pub async fn why_no_controller(
+async fn why_no_controller(
     client: &Client,
     namespace: &str,
 ) -> Result<Option<String>, RequestError> {
