@@ -76,8 +76,31 @@ gateway:
   podLabels: {}
   podAnnotations: {}
 
+# The status page. It has no login: see docs/status-page.md.
+ui:
+  enabled: false
+  # A Secret with tls.crt, tls.key and ca.crt.
+  tlsSecret: fencegate-ui-tls
+  # The DNS name or URI in that certificate. The chart's gateway lists it as a viewer.
+  clientName: fencegate-ui
+  # The names under which a login proxy serves it. With none, it has no Service, and only
+  # `kubectl port-forward` reaches it.
+  hosts: []
+  # Show incidents and doctor's findings. For that it may list all pods, nodes and volumes.
+  kubernetes: true
+  # As for `fencegate doctor --accept`.
+  accept: []
+  rackLabel: rack
+  env: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
+
 certManager:
-  # Has cert-manager fill the two tlsSecrets.
+  # Has cert-manager fill the tlsSecrets.
   enabled: false
   # {name, kind, group}. It must put ca.crt into the Secret. Without one, the chart makes
   # an authority for its own gateway.
@@ -96,15 +119,18 @@ monitoring:
 
 networkPolicy:
   enabled: true
-  # Peers that may call the gateway, besides the controller. [] is nobody.
+  # Peers that may call the gateway, besides the controller and the status page. [] is nobody.
   clientsFrom: []
   # Peers that may read the metrics. [] is nobody.
   metricsFrom:
     - namespaceSelector: {}
+  # Peers that may read the status page, if it has ui.hosts: the login proxy. [] is nobody.
+  uiFrom: []
   # Egress rules. The chart cannot know where DNS, the API server, etcd and the devices
   # are, so these allow everything.
   controllerEgress: [{}]
   gatewayEgress: [{}]
+  uiEgress: [{}]
   # Added to gatewayEgress if the state is in Kubernetes: the way to the API server.
   stateEgress:
     - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]

@@ -18,7 +18,7 @@ namespace: {{ quote $root.Release.Namespace }}
 labels: {{- include "fencegate.labels" $root | nindent 2 }}
 {{- end }}
 
-{{/* Takes "controller" or "gateway". */}}
+{{/* Takes "controller", "gateway" or "ui". */}}
 {{- define "fencegate.selector" -}}
 {app.kubernetes.io/name: fencegate, app.kubernetes.io/component: {{ . -}} }
 {{- end }}

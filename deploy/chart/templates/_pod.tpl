@@ -1,4 +1,4 @@
-{{/* What the controller's and the gateway's pods share. Each takes the root and the component. */}}
+{{/* What the chart's pods share. Each takes the root and the component. */}}
 
 {{- define "fencegate.podMetadata" -}}
 {{- $own := get (first .).Values (last .) -}}
@@ -39,7 +39,8 @@ affinity:
           topologyKey: topology.kubernetes.io/zone
           labelSelector:
             matchLabels: {{ include "fencegate.selector" (last .) }}
-{{- with $values.priorityClassName }}
+{{- /* The status page must not take the place of a workload. */}}
+{{- with and (ne (last .) "ui") $values.priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}
 {{- with $own.nodeSelector }}
@@ -70,6 +71,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 resources: {{- (get $root.Values (last .)).resources | default dict | toYaml | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
+{{- if ne (last .) "ui" }}
 startupProbe:
   httpGet: {path: /healthz, port: metrics}
   periodSeconds: 2
@@ -82,4 +84,5 @@ readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 5
   timeoutSeconds: 5
+{{- end }}
 {{- end }}

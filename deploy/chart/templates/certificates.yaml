@@ -29,18 +29,20 @@ metadata: {{- include "fencegate.metadata" (list . "fencegate-ca") | nindent 2 }
 spec:
   ca: {secretName: fencegate-ca}
 {{- end }}
+{{- range $client := (.Values.ui).enabled | default false | ternary (list "controller" "ui") (list "controller") }}
+{{- $own := get $.Values $client }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate
-metadata: {{- include "fencegate.metadata" (list . "fencegate-controller") | nindent 2 }}
+metadata: {{- include "fencegate.metadata" (list $ (print "fencegate-" $client)) | nindent 2 }}
 spec:
-  commonName: fencegate-controller
-  {{- $name := .Values.controller.clientName }}
-  {{ contains ":" $name | ternary "uris" "dnsNames" }}: [{{ quote $name }}]
+  commonName: fencegate-{{ $client }}
+  {{ contains ":" $own.clientName | ternary "uris" "dnsNames" }}: [{{ quote $own.clientName }}]
   usages: [digital signature, client auth]
-  secretName: {{ quote .Values.controller.tlsSecret }}
+  secretName: {{ quote $own.tlsSecret }}
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
   issuerRef: {{ toJson $issuer }}
+{{- end }}
 {{- if .Values.gateway.enabled }}
 ---
 apiVersion: cert-manager.io/v1

@@ -19,6 +19,15 @@
 {{- if not $listed }}
 {{- $clients = append $clients (dict "name" .Values.controller.clientName "role" "fencer") }}
 {{- end }}
+{{- if (.Values.ui).enabled }}
+{{- $listed = false }}
+{{- range $clients }}
+{{- $listed = or $listed (eq .name $.Values.ui.clientName) }}
+{{- end }}
+{{- if not $listed }}
+{{- $clients = append $clients (dict "name" .Values.ui.clientName "role" "viewer") }}
+{{- end }}
+{{- end }}
 {{- $own := dict
   "listen" (list "unix:/run/fencegate/fencegate.sock" (include "fencegate.bind" (list . 7623)))
   "metrics" (include "fencegate.bind" (list . 9623))

@@ -28,6 +28,10 @@ spec:
       from:
         - podSelector:
             matchLabels: {{ include "fencegate.selector" "controller" }}
+        {{- if ($.Values.ui).enabled }}
+        - podSelector:
+            matchLabels: {{ include "fencegate.selector" "ui" }}
+        {{- end }}
         {{- with $policy.clientsFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

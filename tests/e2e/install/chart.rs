@@ -355,3 +355,37 @@ async fn the_key_kdump_opens_a_udp_port_that_keeps_the_source_address() {
     assert_eq!(*ingress, json!([{"ports": [{"port": 30410, "protocol": "UDP"}]}]));
     helm.validate(&rendered.config()).await.exits(0);
 }
+
+#[tokio::test]
+async fn the_status_page_is_a_viewer_and_only_a_listed_proxy_can_reach_it() {
+    let Some(helm) = Helm::find() else { return };
+    let mut values = json!({"gateway": {"enabled": true}, "certManager": {"enabled": true}});
+    assert!(helm.render(&values).await.0.iter().all(|it| name(it) != "fencegate-ui"));
+
+    values["ui"] = json!({"enabled": true, "clientName": "fencegate-controller"});
+    helm.run(&["template"], &values).await.exits(1).says("which can fence");
+    values["ui"] = json!({"enabled": true, "kubernetes": false});
+    let rendered = helm.render(&values).await;
+    let own = |kind| rendered.get(kind, "fencegate-ui");
+    assert!(rendered.config().contains("name: fencegate-ui\n  role: viewer"));
+    assert!(own("Service").is_null() && own("ClusterRole").is_null());
+    assert!(own("NetworkPolicy")["spec"]["ingress"].is_null());
+    let pod = &own("Deployment")["spec"]["template"]["spec"];
+    assert_eq!(pod["volumes"][0]["secret"]["secretName"], own("Certificate")["spec"]["secretName"]);
+    assert!(pod["priorityClassName"].is_null() && !pod.to_string().contains("--listen"));
+    let ingress = items(&rendered.get("NetworkPolicy", "fencegate-gateway")["spec"]["ingress"]);
+    assert_eq!(ingress[1]["from"][1]["podSelector"], own("Deployment")["spec"]["selector"]);
+
+    let proxy = json!([{"podSelector": {"matchLabels": {"app": "proxy"}}}]);
+    values["ui"] = json!({"enabled": true, "hosts": ["a.example"], "accept": ["BarePod"]});
+    values["networkPolicy"] = json!({"uiFrom": proxy});
+    let rendered = helm.render(&values).await;
+    let own = |kind| &rendered.get(kind, "fencegate-ui")["spec"];
+    assert_eq!(own("NetworkPolicy")["ingress"][0]["from"], proxy);
+    assert_eq!(own("Service")["selector"], own("Deployment")["selector"]["matchLabels"]);
+    // The binary takes the flags, and stops at the first file that only the pod has.
+    let args = items(&own("Deployment")["template"]["spec"]["containers"][0]["args"]);
+    let args = Vec::from_iter(args.iter().map(|it| text(it).replace("/etc/fencegate/", "absent/")));
+    let args = Vec::from_iter(args.iter().map(String::as_str));
+    helm.gateway.cli(&args).await.exits(2).says("absent/tls/");
+}

@@ -16,6 +16,7 @@ mod no_eviction;
 mod notify;
 mod operation;
 mod overlap;
+mod page;
 mod probes;
 mod providers;
 mod reboots;
