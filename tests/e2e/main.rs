@@ -37,6 +37,7 @@ mod libvirt;
 mod libvirt_transports;
 mod lifecycle;
 mod limits;
+mod manual;
 mod observability;
 mod redfish;
 mod reload;

@@ -1,8 +1,12 @@
-//! From a spreadsheet to a dry run, with `fencegate init` and the commands that it prints.
+//! From a spreadsheet to a protected cluster: with `fencegate init --in-cluster` and the commands
+//! that it prints, and then with a management host, as the tutorial goes.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::net::SocketAddr;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
 
+use fencegate_sim::Command::{Off, On};
 use fencegate_sim::Tls;
 use fencegate_sim::redfish::Bmc;
 use serde_json::json;
@@ -10,13 +14,19 @@ use serde_json::json;
 use super::cluster::{await_no_pods, shell};
 use super::kubelet::Kubelet;
 use super::podman::Podman;
-use super::write;
+use super::tutorial::Tutorial;
+use super::{source, write};
 use crate::kubernetes::lab::api::{is_true, text};
+use crate::kubernetes::lab::workloads::{SPARE, template, volume, workload};
 use crate::kubernetes::lab::{Lab, POLICIES, Setup};
-use crate::support::{PASSWORD, eventually, run};
+use crate::support::{eventually, lab, run};
 
-/// One fails in each of the two set-ups.
-const WORKERS: [&str; 2] = ["worker-1", "worker-2"];
+const NODES: [&str; 3] = ["worker-1", "worker-2", "worker-3"];
+/// Each app, its kind and its node. These nodes fail, so the chart's pods keep off them.
+const APPS: [(&str, &str, &str); 2] =
+    [("web", "Deployment", NODES[0]), ("db", "StatefulSet", NODES[1])];
+/// The tutorial's management host, and the network of its BMCs.
+const NETWORK: &str = "192.0.2.5/24";
 
 /// The management host is the test's own, with other folders in place of the system's.
 const SUDO: &str = r#"#!/bin/sh
@@ -36,21 +46,28 @@ setpriv --reuid "$user" --regid "$user" --clear-groups $(setting ExecStart) >hos
 "#;
 
 #[tokio::test]
-async fn four_commands_lead_to_a_dry_run_in_the_cluster_and_with_a_management_host() {
+async fn init_leads_to_a_dry_run_in_the_cluster_and_the_tutorial_to_a_failover() {
     let Some(podman) = Podman::with_image().await else { return };
-    let nodes = &[WORKERS[0], WORKERS[1], "steady"];
-    let Some(mut lab) = Lab::start(Setup { nodes, bare: true, ..Setup::default() }).await else {
-        return;
-    };
+    let Some([ip]) = lab::tools(["ip"]) else { return };
+    let setup = Setup { nodes: &NODES, bare: true, ..Setup::default() };
+    let Some(mut lab) = Lab::start(setup).await else { return };
     lab.gateway.terminate().await;
-    let kubelet = Kubelet { lab: &lab, podman: &podman };
-    let _bmcs = write_inventory(&lab).await;
-    prepare_host(&lab);
-    lab.deploy(&WORKERS).await;
-    lab.plane.kubectl(&[&["cordon"][..], &WORKERS].concat()).await.exits(0);
+    let (kubelet, mut tutorial) = (Kubelet { lab: &lab, podman: &podman }, Tutorial::open(&lab));
 
-    set_up(&kubelet, "--in-cluster --dir \"the first day's \\$SETUP\"", 2).await;
-    see_a_dry_run(&lab, WORKERS[0]).await;
+    // The test has a network namespace of its own, so the tutorial's addresses can be loopback's.
+    let mut addresses = Command::new(ip);
+    addresses.args(["address", "add", NETWORK, "dev", "lo"]);
+    run(addresses).await.exits(0);
+    let _bmcs = start_bmcs(&lab, &tutorial.sheet()).await;
+    prepare_host(&lab);
+    for (app, kind, node) in APPS {
+        lab.create(&[&volume(app)[..], &[workload(kind, template(app, node))]].concat()).await;
+        lab.starts_on(app, node).await;
+    }
+    lab.plane.kubectl(&["cordon", NODES[0], NODES[1]]).await.exits(0);
+
+    set_up_in_the_cluster(&kubelet).await;
+    see_a_dry_run(&lab, APPS[0], async || ()).await;
 
     lab.plane.helm(&["uninstall", "fencegate"]).await.exits(0);
     await_no_pods(&kubelet).await;
@@ -58,21 +75,20 @@ async fn four_commands_lead_to_a_dry_run_in_the_cluster_and_with_a_management_ho
                  kubectl -n fencegate delete secrets --all";
     run(shell(&lab, clean)).await.exits(0);
 
-    set_up(&kubelet, "--host 127.0.0.1 --dir 'with a host'", 0).await;
-    see_a_dry_run(&lab, WORKERS[1]).await;
+    follow_the_tutorial(&kubelet, tutorial).await;
     let keys = fs::read_dir(lab.plane.path("host/etc/fencegate/secrets/pki")).unwrap();
     let keys = keys.map(|it| it.unwrap().file_name().into_string().unwrap());
     assert_eq!(Vec::from_iter(keys.filter(|name| name.ends_with(".key"))), ["server.key"]);
 }
 
-/// As a first day finds it: no names, passwords in a column, and self-signed certificates.
-async fn write_inventory(lab: &Lab) -> Vec<Bmc> {
-    let (mut sheet, mut bmcs) = (String::from("BMC IP,user,password\n"), Vec::new());
-    for machine in &lab.rack.machines {
-        let bmc = Bmc::builder().machine(machine).credentials("admin", PASSWORD);
-        let bmc = bmc.tls(&Tls::self_signed().unwrap()).start().await.unwrap();
-        sheet += &format!("{},admin,{PASSWORD}\n", bmc.socket_address());
-        bmcs.push(bmc);
+/// One for each row of the sheet, with a certificate that it has signed itself.
+async fn start_bmcs(lab: &Lab, sheet: &str) -> Vec<Bmc> {
+    let mut bmcs = Vec::new();
+    for (row, machine) in sheet.lines().skip(1).zip(&lab.rack.machines) {
+        let cells = Vec::from_iter(row.split(','));
+        let bmc = Bmc::builder().machine(machine).credentials(cells[1], cells[2]);
+        let bmc = bmc.listen(SocketAddr::new(cells[0].parse().unwrap(), 443));
+        bmcs.push(bmc.tls(&Tls::self_signed().unwrap()).start().await.unwrap());
     }
     write(lab.plane.path("machines.csv"), sheet);
     bmcs
@@ -85,42 +101,76 @@ fn prepare_host(lab: &Lab) {
     }
     write(lab.plane.path("host/etc/passwd"), "root:x:0:0::/root:/bin/sh\n");
     write(lab.plane.path("host/etc/group"), "root:x:0:\n");
-    for folder in ["host/bin", "host/lib"] {
+    for folder in ["host/bin", "host/lib", "fencegate"] {
         fs::create_dir(lab.plane.path(folder)).unwrap();
     }
+    symlink(source("deploy"), lab.plane.path("fencegate/deploy")).unwrap();
 }
 
-/// Runs `init` and what it prints, and then the pods.
-async fn set_up(kubelet: &Kubelet<'_>, flags: &str, gateways: usize) {
-    let follow = async |script: &str| {
-        run(shell(kubelet.lab, &format!("PATH=$PWD/tools:$PATH\n{script}"))).await.exits(0)
-    };
-    let image = "registry.invalid:5000/fencegate:1.10";
-    let init =
-        format!("fencegate init machines.csv --pin --identify --nodes --image {image} {flags}");
-    let printed = follow(&init).await.stdout;
-    let commands = Vec::from_iter(printed.lines().filter(|line| line.starts_with(' ')));
+/// The commands among what `init` printed.
+fn commands(printed: &str) -> Vec<&str> {
+    let commands = Vec::from_iter(printed.lines().filter_map(|line| line.strip_prefix("  ")));
     assert_eq!(commands.len(), 3, "{printed}");
+    commands
+}
 
-    // Helm may be waiting for them.
+async fn set_up_in_the_cluster(kubelet: &Kubelet<'_>) {
+    let image = "registry.invalid:5000/fencegate:1.10";
+    let init = format!(
+        "fencegate init machines.csv --pin --identify --nodes --image {image} \
+         --in-cluster --dir \"the first day's \\$SETUP\""
+    );
+    let printed = run(shell(kubelet.lab, &init)).await.exits(0).stdout;
+    let install = async { run(shell(kubelet.lab, &commands(&printed).join("\n"))).await.exits(0) };
+    // Helm waits for the pods.
     let pods = async {
-        let gateways = kubelet.pods("gateway", gateways, |_| true).await;
+        let gateways = kubelet.pods("gateway", 2, |_| true).await;
         (gateways, kubelet.pods("controller", 2, |_| true).await)
     };
-    let script = commands.join("\n");
-    let (_, (gateways, controllers)) = tokio::join!(follow(&script), pods);
+    let (_, (gateways, controllers)) = tokio::join!(install, pods);
     for pod in gateways.iter().chain(&controllers[..1]) {
         assert_eq!(text(&pod["spec"]["containers"][0]["image"]), image);
         kubelet.start(pod).await;
     }
 }
 
-async fn see_a_dry_run(lab: &Lab, node: &str) {
+async fn follow_the_tutorial(kubelet: &Kubelet<'_>, mut tutorial: Tutorial<'_>) {
+    let lab = kubelet.lab;
+    let printed = tutorial.follow("set-up").await;
+    tutorial.follow("certificate").await;
+    let printed = printed.replace(env!("CARGO_MANIFEST_DIR"), "~/fencegate");
+    assert_eq!(commands(&printed), Vec::from_iter(tutorial.upcoming().lines()));
+    tutorial.follow("Install").await;
+    kubelet.start(&kubelet.pods("controller", 2, |_| true).await[0]).await;
+    lab.plane.kubectl(&["uncordon", NODES[0], NODES[1]]).await.exits(0);
+
+    tutorial.follow("doctor").await;
+    see_a_dry_run(lab, APPS[1], async || _ = tutorial.follow("dry run").await).await;
+    lab.fence(NODES[1], "Cancelled").await;
+    tutorial.follow("Arm").await;
+
+    tutorial.follow("drill").await;
+    assert_eq!(lab.bmc(NODES[0]).commands(), [Off, On]);
+    lab.runs_on("web", SPARE).await;
+
+    tutorial.follow("failover").await;
+    lab.runs_on("db", SPARE).await;
+    tutorial.follow("report").await;
+    eventually("the taint to go", async || !lab.is_tainted(NODES[1])).await;
+    assert!(lab.bmc(NODES[1]).is_on());
+    tutorial.finish();
+}
+
+/// Cuts the power of an app's node, calls `look` once that is recorded, and restores the power.
+async fn see_a_dry_run(lab: &Lab, (app, _, node): (&str, &str, &str), look: impl AsyncFnOnce()) {
     let policy = lab.kube.get(&format!("{POLICIES}/default")).await.unwrap();
     assert_eq!(policy["spec"]["unreachableAfter"], json!("15s"));
     eventually("the node to be fit", async || is_true(&lab.nodes.named(node), "Fenceable")).await;
     lab.host(node).lose_power();
     lab.fence(node, "DryRun").await;
-    lab.assert_untouched(node);
+    look().await;
+    assert_eq!(lab.bmc(node).commands(), []);
+    let pod = lab.pod_on(app, node).unwrap();
+    assert!(pod["metadata"]["deletionTimestamp"].is_null() && !lab.is_tainted(node));
     lab.bmc(node).set_on(true);
 }

@@ -6,6 +6,7 @@ mod first_day;
 mod host;
 mod kubelet;
 mod podman;
+mod tutorial;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
-//! Every command of the runbook works.
+//! Every command of the runbook works, and so do those of four how-to guides.
 
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
@@ -9,6 +10,8 @@ use super::lab::api::name;
 use super::lab::{Lab, Setup};
 use crate::observability::{RUNBOOK, add_metrics};
 use crate::support::{lab, run};
+
+const GUIDES: [&str; 4] = ["dark-rack", "firmware-update", "kernel-update", "post-mortem"];
 
 #[tokio::test]
 async fn every_command_of_the_runbook_succeeds() {
@@ -34,11 +37,16 @@ async fn every_command_of_the_runbook_succeeds() {
     gateway.cli(&init).await.exits(0);
     symlink(kubectl, gateway.path("kubectl")).unwrap();
     symlink(env!("CARGO_BIN_EXE_fencegate"), gateway.path("fencegate")).unwrap();
-    for (index, entry) in RUNBOOK.split("\n### ").skip(1).enumerate() {
+    let guides = GUIDES.map(|name| {
+        let path = format!("{}/docs/how-to/{name}.md", env!("CARGO_MANIFEST_DIR"));
+        fs::read_to_string(path).unwrap().replace("worker-1", "dead")
+    });
+    let entries = RUNBOOK.split("\n### ").skip(1).chain(guides.iter().map(String::as_str));
+    for (index, entry) in entries.enumerate() {
         let blocks = entry.split("```sh\n").skip(1).map(|it| it.split_once("```").unwrap().0);
         let (script, hold) = (blocks.collect::<String>(), format!("hold-{index}"));
         assert!(!script.is_empty(), "no command in {entry}");
-        if script.contains("$TARGET") {
+        if script.contains("$TARGET") || script.contains("rack=a") {
             gateway.api().fence("target", &hold).await.unwrap();
             if !script.contains("$HOLD") {
                 gateway.api().release("target", "").await.unwrap();
@@ -57,7 +65,6 @@ async fn every_command_of_the_runbook_succeeds() {
             ("INSTANCE", &metrics),
             ("NAME", "gw.example"),
             ("NODE", "asked-for"),
-            ("SELECTOR", "rack=a"),
             ("TARGET", "target"),
         ]);
         run(shell).await.exits(0);
