@@ -1,7 +1,12 @@
 //! Calls to the gateway, and its answers in the terms of the rules.
 
 pub(crate) mod causes;
+mod evidence;
+mod identity;
 mod isolation;
+mod refusals;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +16,11 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::causes::Dump;
+use self::evidence::evidence;
+pub use self::identity::Identified;
 pub use self::isolation::Terms;
+pub use self::refusals::no_result;
+use self::refusals::{in_maintenance, no_gateway, refusal};
 use super::cluster::{Fenceable, clip};
 use super::crd::{self, Coverage, Evidence};
 use super::rules::{Cause, Incident, Node, Reading, Refusal, Released, Start};
@@ -312,234 +321,11 @@ async fn resolve<T, F: Future<Output = Result<T, Refusal>>>(
     (None, Err(refusal(Cause::Gateway(ErrorReason::UnknownTarget), &message, remedy)))
 }
 
-/// Only a confirmation that is held under `hold` justifies moving workloads.
-fn evidence(confirmation: Option<api::Confirmation>, hold: &str) -> Result<Evidence, Refusal> {
-    let Some(proof) = confirmation.filter(|it| it.held && it.hold_id == hold) else {
-        let message = "the machine is off, but the gateway does not say that it holds it so";
-        return Err(refusal(Cause::Gateway(ErrorReason::NotOff), message, "see `fencegate holds`"));
-    };
-    let basis = match (&proof.attestation, proof.readings.last()) {
-        (Some(word), _) => format!("{} {} ({})", Evidence::ATTESTED, word.actor, word.reason),
-        (None, last) => {
-            let (count, word) = (proof.readings.len(), last.map_or("", |reading| &reading.raw));
-            let who = if proof.basis() == api::Basis::Feeds { "every feed" } else { &proof.device };
-            let how = if proof.on_agents_word { ", on a fence agent's word" } else { "" };
-            let but = if proof.caveat.is_empty() { "" } else { "; caveat: " };
-            format!("{who} said {word:?} in {count} readings{how}{but}{}", proof.caveat)
-        }
-    };
-    Ok(Evidence {
-        basis: clip(&basis, 600),
-        identity_verified: proof.identity_verified,
-        found_on: proof.found_on,
-        off_since_time: time(proof.off_since_time),
-        confirm_time: time(proof.confirm_time),
-        crash_dump: clip(&proof.crash_dump, 600),
-        has_event_log: proof.has_event_log,
-    })
-}
-
-fn time(time: Option<prost_types::Timestamp>) -> Timestamp {
-    time.and_then(|it| Timestamp::new(it.seconds, it.nanos).ok()).unwrap_or_default()
-}
-
-fn in_maintenance(maintenance: &api::Maintenance) -> Refusal {
-    let api::Maintenance { target, actor, reason, expire_time, .. } = maintenance;
-    let why = if reason.is_empty() { String::new() } else { format!(": {reason}") };
-    let until = time(*expire_time);
-    refusal(
-        Cause::Gateway(ErrorReason::InMaintenance),
-        &format!("the machine is in maintenance until {until:.0}, set by {actor}{why}"),
-        &format!(
-            "once it is safe to cut the power, an admin of the gateway can run \
-             `fencegate maintenance {target} --end`"
-        ),
-    )
-}
-
-/// What says which machine a node runs on.
-pub trait Identified: Sync {
-    fn identity(&self) -> Option<api::Identity>;
-}
-
-impl Identified for Node {
-    fn identity(&self) -> Option<api::Identity> {
-        identity(&self.system_uuid, &self.provider_id)
-    }
-}
-
-impl Identified for crd::Status {
-    fn identity(&self) -> Option<api::Identity> {
-        identity(&self.system_uuid, &self.provider_id)
-    }
-}
-
-fn identity(uuid: &str, provider_id: &str) -> Option<api::Identity> {
-    Some(api::Identity { uuid: uuid.into(), provider_id: provider_id.into(), ..<_>::default() })
-}
-
 fn reason(incident: &Incident) -> String {
     let Incident { namespace, name, spec, .. } = incident;
     clip(format!("NodeFence {namespace}/{name} {}", spec.reason).trim_end(), 1024)
 }
 
-pub fn no_result(limit: Duration) -> Refusal {
-    let message = format!("the gateway has had no result for {limit:?}");
-    refusal(Cause::Slow, &message, "`fencegate history` shows what it has tried")
-}
-
-fn no_gateway(cause: &str) -> Refusal {
-    let message = format!("cannot reach the gateway: {cause}");
-    refusal(Cause::NoGateway, &message, "check that it runs, and the network on the way")
-}
-
-fn refusal(cause: Cause, message: &str, remedy: &str) -> Refusal {
-    let sentences = [message, remedy].map(|text| {
-        let mut text = clip(text.trim().trim_end_matches('.'), 600);
-        // Only a plain word: a name or an address must stay as it is.
-        if text.split(' ').next().is_some_and(|word| word.chars().all(|c| c.is_ascii_lowercase())) {
-            text.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
-        }
-        if text.is_empty() { text } else { text + "." }
-    });
-    Refusal { cause, message: sentences.join(" ").trim().into(), left_nothing: false }
-}
-
-#[cfg(test)]
-mod tests {
-    use async_trait::async_trait;
-    use tonic::Status;
-
-    use super::*;
-
-    /// A gateway whose BMC needs 15 s for each of the three requests of any call.
-    struct SlowBmc;
-
-    async fn slowly<T>(reply: T) -> Reply<T> {
-        tokio::time::sleep(Duration::from_secs(45)).await;
-        Ok(reply)
-    }
-
-    fn held() -> Option<api::Confirmation> {
-        Some(api::Confirmation { held: true, ..Default::default() })
-    }
-
-    #[async_trait]
-    impl Transport for SlowBmc {
-        async fn connect(&self) -> Result<Box<dyn Rpcs>, client::ConnectError> {
-            Ok(Box::new(Self))
-        }
-
-        fn disconnect(&self) {}
-    }
-
-    #[async_trait]
-    impl Rpcs for SlowBmc {
-        async fn status(
-            &mut self,
-            _: api::GetPowerStatusRequest,
-        ) -> Reply<api::GetPowerStatusResponse> {
-            slowly(Default::default()).await
-        }
-
-        async fn check(&mut self, _: api::CheckTargetRequest) -> Reply<api::CheckTargetResponse> {
-            let report = Some(api::CheckReport { fit: true, ..Default::default() });
-            slowly(api::CheckTargetResponse { report }).await
-        }
-
-        async fn fence(&mut self, _: api::FenceRequest) -> Reply<api::FenceResponse> {
-            slowly(api::FenceResponse { confirmation: held(), hold: None }).await
-        }
-
-        async fn confirm_off(
-            &mut self,
-            request: api::ConfirmOffRequest,
-        ) -> Reply<api::ConfirmOffResponse> {
-            // The target "stale" has an attestation, which any sign of life voids.
-            let is_stale = request.target == "stale";
-            assert!(is_stale || request.alive_ago.is_none(), "it would move the off-since time");
-            let attestation = is_stale.then(api::Attestation::default);
-            let proof = held().map(|proof| api::Confirmation { attestation, ..proof });
-            let confirmation = proof.filter(|_| request.alive_ago.is_none());
-            slowly(api::ConfirmOffResponse { confirmation }).await
-        }
-
-        async fn isolate(&mut self, _: api::IsolateRequest) -> Reply<api::IsolateResponse> {
-            Err(Status::unimplemented("it is of an earlier release"))
-        }
-
-        async fn confirm_isolated(
-            &mut self,
-            _: api::ConfirmIsolatedRequest,
-        ) -> Reply<api::ConfirmIsolatedResponse> {
-            Err(Status::unimplemented("it is of an earlier release"))
-        }
-
-        async fn holds(&mut self, _: api::ListHoldsRequest) -> Reply<api::ListHoldsResponse> {
-            Err(Status::unimplemented("it is of an earlier release"))
-        }
-
-        async fn release(&mut self, _: api::ReleaseRequest) -> Reply<api::ReleaseResponse> {
-            Err(Status::unimplemented("it asks no device"))
-        }
-
-        async fn power_on(&mut self, _: api::PowerOnRequest) -> Reply<api::PowerOnResponse> {
-            slowly(Default::default()).await
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_slow_bmc_is_waited_for() {
-        let (gateway, incident) = (Gateway::new(Arc::new(SlowBmc)), Incident::default());
-        let node = Node { name: "n1".into(), ..Node::default() };
-        assert_eq!(gateway.check(&node).await.0.status, "True");
-        assert!(gateway.read(node.targets(), &node, "").await.1.is_ok());
-
-        let status = crd::Status::default();
-        assert!(gateway.fence(&incident, &status, false, None, None).await.is_ok());
-        assert!(gateway.confirm_off(&incident, &status, None).await.is_ok());
-        assert!(gateway.power_on(&incident, &status).await.is_ok());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_sign_of_life_is_held_against_an_attestation_and_not_against_readings() {
-        let (gateway, incident) = (Gateway::new(Arc::new(SlowBmc)), Incident::default());
-        for (target, is_proven) in [("read", true), ("stale", false)] {
-            let status = crd::Status { target: target.into(), ..Default::default() };
-            let proof = gateway.confirm_off(&incident, &status, Some(Duration::ZERO)).await;
-            assert_eq!(proof.is_ok(), is_proven, "{}", status.target);
-        }
-    }
-
-    #[tokio::test]
-    async fn a_gateway_that_cannot_isolate_is_told_from_one_that_is_away() {
-        let (gateway, incident) = (Gateway::new(Arc::new(SlowBmc)), Incident::default());
-        let terms = Terms::default();
-        let answer = gateway.isolate(&incident, &crd::Status::default(), terms).await;
-        assert_eq!(answer, crate::controller::rules::Isolated::Unsupported);
-    }
-
-    #[test]
-    fn the_evidence_says_when_it_rests_on_feeds_and_on_an_agent() {
-        let proof = api::Confirmation {
-            basis: api::Basis::Feeds.into(),
-            readings: vec![api::Reading { raw: "OFF".into(), ..Default::default() }; 4],
-            on_agents_word: true,
-            held: true,
-            ..Default::default()
-        };
-        let basis = evidence(Some(proof), "").unwrap().basis;
-        assert_eq!(basis, "every feed said \"OFF\" in 4 readings, on a fence agent's word");
-    }
-
-    #[test]
-    fn only_a_confirmation_under_our_own_hold_is_evidence() {
-        let proof = |held, id: &str| {
-            Some(api::Confirmation { held, hold_id: id.into(), ..Default::default() })
-        };
-        assert!(evidence(proof(true, "ours"), "ours").is_ok());
-        for confirmation in [None, proof(false, "ours"), proof(true, "theirs")] {
-            assert!(evidence(confirmation, "ours").is_err());
-        }
-    }
+fn time(time: Option<prost_types::Timestamp>) -> Timestamp {
+    time.and_then(|it| Timestamp::new(it.seconds, it.nanos).ok()).unwrap_or_default()
 }

@@ -10,6 +10,8 @@ mod body;
 mod connection;
 mod endpoint;
 mod handshake_throttle;
+mod request;
+mod response;
 mod socket;
 
 use std::net::SocketAddr;
@@ -17,22 +19,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, HOST, LOCATION, RETRY_AFTER, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
-use http_body_util::Full;
+use http::header::CONNECTION;
+use http::{HeaderValue, Version};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
-use url::{Position, Url};
+use url::Url;
 
 pub(crate) use self::body::is_too_large;
 use self::connection::{Connection, MAX_AGE, Origin};
 use self::endpoint::{Endpoint, InFlight};
 use self::handshake_throttle::HandshakeThrottle;
+use self::request::Wire;
+pub(crate) use self::request::{Request, secret_header};
+pub(crate) use self::response::Response;
 use crate::descriptors;
 use crate::limiter::Limiter;
 use crate::tls::Tls;
-use crate::{Call, Command, Error, ErrorKind, Gate, Registry, Switch};
+use crate::{Call, Error, ErrorKind, Registry};
 
 const MAX_REDIRECTS: u32 = 5;
 /// After broken connections and busy replies together. The gateway tries again in any case.
@@ -44,150 +48,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// unacceptable. A 302 may follow a command that was carried out, and a proxy can answer 429
 /// or any 5xx after it has passed the command on.
 const REFUSALS: [u16; 14] = [301, 307, 308, 401, 403, 404, 405, 406, 411, 412, 413, 414, 415, 428];
-
-type Wire = http::Request<Full<Bytes>>;
-
-#[derive(Clone)]
-pub(crate) struct Request<'a> {
-    method: Method,
-    pub(crate) url: Url,
-    pub(crate) headers: HeaderMap,
-    body: Bytes,
-    gate: Option<&'a dyn Gate>,
-    /// Whether it may be sent again when its fate is unknown.
-    repeatable: bool,
-    may_keep_alive: bool,
-    is_prelude: bool,
-    leaves_open: bool,
-}
-
-impl<'a> Request<'a> {
-    pub(crate) fn new(method: Method, url: Url, body: impl Into<Bytes>) -> Self {
-        let repeatable = method.is_idempotent();
-        let (headers, body) = (HeaderMap::new(), body.into());
-        Self {
-            method,
-            url,
-            headers,
-            body,
-            gate: None,
-            repeatable,
-            may_keep_alive: true,
-            is_prelude: false,
-            leaves_open: false,
-        }
-    }
-
-    /// Marks it as safe to send twice, whatever its method.
-    #[must_use]
-    pub(crate) fn repeatable(self) -> Self {
-        Self { repeatable: true, ..self }
-    }
-
-    /// Gives it a connection of its own, which is closed after the reply.
-    #[must_use]
-    pub(crate) fn without_keep_alive(self) -> Self {
-        Self { may_keep_alive: false, ..self }
-    }
-
-    /// Marks it as a request that the next one can do without. A busy reply is neither retried
-    /// nor holds the next one up, and its connection is left open for that one.
-    #[must_use]
-    pub(crate) fn prelude(self) -> Self {
-        Self { is_prelude: true, ..self }
-    }
-
-    /// For a command whose reply can do without a body. It still gets a new connection, but that
-    /// is kept for the next reading if it takes the place of one that was being kept.
-    #[must_use]
-    pub(crate) fn leaving_open(self) -> Self {
-        Self { leaves_open: true, ..self }
-    }
-
-    /// Marks it as carrying `command`: each copy opens the gate, and is declined
-    /// if its status shows that it did nothing. Only an off is ever sent twice blindly.
-    #[must_use]
-    pub(crate) fn carrying(self, command: Command<'a>) -> Self {
-        Self { gate: Some(command.gate), repeatable: command.to == Switch::Off, ..self }
-    }
-
-    /// The same for a command that is never sent twice blindly.
-    #[must_use]
-    pub(crate) fn carrying_once(self, gate: &'a dyn Gate) -> Self {
-        Self { gate: Some(gate), repeatable: false, ..self }
-    }
-
-    /// Whether a second copy may follow a reply that leaves the fate of the first unknown.
-    fn may_resend(&self) -> bool {
-        self.repeatable || self.gate.is_none()
-    }
-
-    fn follows_redirect(&self, status: StatusCode) -> bool {
-        match status.as_u16() {
-            301 | 307 | 308 => true,
-            302 => self.may_resend(),
-            303 => self.method.is_safe(),
-            _ => false,
-        }
-    }
-
-    fn to_wire(&self, url: &Url, keep_alive: bool) -> Result<Wire, Error> {
-        let mut request = http::Request::builder()
-            .method(&self.method)
-            .uri(&url[Position::BeforePath..Position::AfterQuery])
-            .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
-            .header(USER_AGENT, concat!("fencegate/", env!("CARGO_PKG_VERSION")))
-            .header(CONNECTION, if keep_alive { "keep-alive" } else { "close" })
-            .body(Full::new(self.body.clone()))
-            .map_err(|error| Error::new(ErrorKind::Device, format!("unusable link: {error}")))?;
-        request.headers_mut().extend(self.headers.clone());
-        Ok(request)
-    }
-}
-
-pub(crate) struct Response {
-    /// Where it came from, after any redirects.
-    pub(crate) url: Url,
-    pub(crate) status: StatusCode,
-    pub(crate) headers: HeaderMap,
-    pub(crate) body: Bytes,
-}
-
-impl Response {
-    pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-
-    /// Resolves a link that came with this response, unless it leaves the origin.
-    pub(crate) fn resolve(&self, link: &str) -> Option<Url> {
-        let mut url = self.url.join(link).ok()?;
-        url.set_fragment(None);
-        let same = url.scheme() == self.url.scheme() && url.origin() == self.url.origin();
-        (same && !link.is_empty()).then_some(url)
-    }
-
-    pub(crate) fn location(&self) -> Option<Url> {
-        self.resolve(self.header(LOCATION.as_str())?)
-    }
-
-    pub(crate) fn retry_after(&self) -> Option<Duration> {
-        let text = self.header(RETRY_AFTER.as_str())?.trim();
-        if let Ok(seconds) = text.parse() {
-            return Some(Duration::from_secs(seconds));
-        }
-        let date = |text| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok();
-        // A BMC's clock is often wrong, so its dates are compared with each other.
-        let now = self.header("date").and_then(date).unwrap_or_else(jiff::Timestamp::now);
-        date(text)?.duration_since(now).try_into().ok()
-    }
-}
-
-/// A header value that `Debug` does not show.
-pub(crate) fn secret_header(value: &str) -> Option<HeaderValue> {
-    let mut value = HeaderValue::from_str(value).ok()?;
-    value.set_sensitive(true);
-    Some(value)
-}
 
 pub(crate) struct Client {
     origin: Arc<Origin>,
@@ -481,47 +341,4 @@ fn broken(error: &(dyn std::error::Error + 'static), retry: bool) -> Failure {
     let error = Error::new(ErrorKind::Unreachable, format!("the connection broke: {cause}"))
         .with_remedy("check the device, and that the address's scheme suits its port");
     Failure { error, retry }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn response(headers: &[(&'static str, &str)]) -> Response {
-        let pair = |&(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
-        Response {
-            url: "https://bmc.example/a/b".parse().unwrap(),
-            status: StatusCode::SERVICE_UNAVAILABLE,
-            headers: headers.iter().map(pair).collect(),
-            body: Bytes::new(),
-        }
-    }
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date_on_the_devices_own_clock() {
-        let date = ("date", "Thu, 01 Jan 1998 00:00:00 GMT");
-        let seconds = |text| response(&[date, ("retry-after", text)]).retry_after();
-        assert_eq!(seconds("7"), Some(Duration::from_secs(7)));
-        assert_eq!(seconds("Thu, 01 Jan 1998 00:00:30 GMT"), Some(Duration::from_secs(30)));
-        assert_eq!(seconds("Wed, 31 Dec 1997 00:00:00 GMT"), None);
-        assert_eq!(seconds("-1"), None);
-    }
-
-    #[test]
-    fn links_resolve_only_within_the_origin() {
-        let response = response(&[]);
-        let inside = response.resolve("https://BMC.example:443/c#d").unwrap();
-        assert_eq!(inside.as_str(), "https://bmc.example/c");
-        for link in [
-            "",
-            "//other.example/c",
-            "\\\\other.example/c",
-            "http://bmc.example/c",
-            "https://bmc.example:8443/c",
-            "https://bmc.example@other.example/c",
-            "blob:https://bmc.example/c",
-        ] {
-            assert_eq!(response.resolve(link), None, "{link}");
-        }
-    }
 }
