@@ -110,10 +110,10 @@ certManager:
 monitoring:
   # Scrapes the chart's pods.
   podMonitor: false
-  # The alerts. Those of the gateway come with gateway.enabled or outsideGateway.
+  # The alerts. Those of the gateway come with gateway.enabled or externalGateway.
   prometheusRule: false
   # The same Prometheus scrapes a gateway that is not the chart's.
-  outsideGateway: false
+  externalGateway: false
   # For both, if your Prometheus selects by label, as in {release: kube-prometheus-stack}.
   labels: {}
 

@@ -161,11 +161,12 @@ pub struct Reading {
     pub absent: bool,
     /// The device may say off this long before the power is gone. Its off readings must span
     /// at least that, whatever `settle` is configured.
-    pub settle: Duration,
+    pub early_off: Duration,
     /// What this off cannot rule out, as a sentence for whoever relies on the confirmation.
     pub caveat: Option<String>,
     /// The [`place`](Self::place) of the machine that had this address before, if the device
     /// has shown that it was deleted.
+    #[doc(hidden)]
     pub replaces: Option<String>,
     /// What the same answer says about booting, if anything. It has no part in the power state.
     pub boot: Option<Boot>,
@@ -188,7 +189,7 @@ impl Reading {
             place,
             destroyed: false,
             absent: false,
-            settle: Duration::ZERO,
+            early_off: Duration::ZERO,
             caveat: None,
             replaces: None,
             boot: None,
@@ -197,23 +198,17 @@ impl Reading {
         }
     }
 
-    /// Sets [`settle`](Self::settle). Set it whatever the power is, so that `check` can say
-    /// how long a fence will take.
+    /// Sets [`early_off`](Self::early_off). Set it whatever the power is, so that `check` can
+    /// say how long a fence will take.
     #[must_use]
-    pub fn with_settle(self, settle: Duration) -> Self {
-        Self { settle, ..self }
+    pub fn with_early_off(self, early_off: Duration) -> Self {
+        Self { early_off, ..self }
     }
 
     /// Sets [`caveat`](Self::caveat).
     #[must_use]
     pub fn with_caveat(self, caveat: &str) -> Self {
         Self { caveat: Some(crate::error::clip(caveat, 400)), ..self }
-    }
-
-    /// Sets [`boot`](Self::boot).
-    #[must_use]
-    pub fn with_boot(self, boot: Boot) -> Self {
-        Self { boot: Some(boot), ..self }
     }
 
     /// Says that the machine is not on this host. That proves nothing by itself,

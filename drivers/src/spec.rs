@@ -35,6 +35,7 @@ pub struct DeviceSpec {
     /// Replaces the URL of a cloud's API.
     pub endpoint: Option<String>,
     /// Takes a Redfish system's word for an off, without asking its chassis.
+    #[doc(hidden)]
     pub skips_chassis: bool,
     /// The parameters of a fence agent.
     pub options: Vec<AgentOption>,
@@ -285,5 +286,9 @@ pub struct SpecError {
 impl SpecError {
     pub(crate) fn new(field: SpecField, message: impl Into<String>) -> Self {
         Self { field, message: message.into() }
+    }
+
+    pub(crate) fn credentials(message: impl Into<String>) -> Self {
+        Self::new(SpecField::Credentials, message)
     }
 }

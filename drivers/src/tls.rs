@@ -110,7 +110,7 @@ impl Tls {
         let pair = key.and_then(|key| CertifiedKey::from_der(chain, key, &PROVIDER).ok());
         let message = "`keyFile` is not the key of an X.509 v3 certificate in `certFile`; \
                        name the certificate's own key, in PEM and without a passphrase";
-        let pair = pair.ok_or_else(|| SpecError::new(SpecField::Credentials, message))?;
+        let pair = pair.ok_or_else(|| SpecError::credentials(message))?;
         Ok(Self(self.0, Some(Arc::new(pair.into()))))
     }
 

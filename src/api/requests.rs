@@ -95,7 +95,7 @@ pub fn crash_dump(asked: v1::CrashDump) -> Outcome<DumpPlan> {
         let cause = "the wait for a crash dump must be above zero and at most 30 minutes";
         invalid(cause, "give the time that a dump takes, or leave `crash_dump` out")
     })?;
-    let addresses = terms(&asked.expected_addresses, None)?.expected_addresses;
+    let addresses = terms(&asked.source_addresses, None)?.expected_addresses;
     Ok(DumpPlan { nmi: asked.nmi, wait, addresses })
 }
 

@@ -19,7 +19,7 @@ pub fn line(barrier: &Barrier) -> String {
 
 /// Whatever the one word for its state leaves out.
 pub fn note(barrier: &Barrier) -> String {
-    let is_foreign = barrier.state() == BarrierState::Blocked && !barrier.placed;
+    let is_foreign = barrier.state() == BarrierState::Blocked && !barrier.placed_by_gateway;
     let is_current = barrier.message.is_empty() && barrier.state() != BarrierState::Lifting;
     let notes = [
         barrier.blind.then(|| "BLIND: a lift would go unnoticed".into()),

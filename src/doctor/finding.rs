@@ -38,7 +38,7 @@ pub enum Code {
     AntiAffinity,
     NoRoom,
     NotEstimated,
-    NoSecondWay,
+    NoFallback,
     NotCovered,
     SmallBudget,
     NoBudget,

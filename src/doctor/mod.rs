@@ -4,6 +4,7 @@
 
 mod budgets;
 mod cluster;
+mod fallback;
 mod finding;
 mod fitness;
 pub mod gather;
@@ -11,7 +12,6 @@ mod nodes;
 mod pod;
 mod report;
 mod scheduling;
-mod second_way;
 mod snapshot;
 mod summary;
 #[cfg(test)]

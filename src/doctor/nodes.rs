@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::fitness::Fitness;
-use super::{Code, Concern, NodeReport, Recovery, Severity, Snapshot, Source, Targets, second_way};
+use super::{Code, Concern, NodeReport, Recovery, Severity, Snapshot, Source, Targets, fallback};
 use crate::controller::crd::{Kind, Reason};
 use crate::controller::rules::{
     Node, PodPhase, Standing, Workload, exemption, has_no_switch_off_left, quorum_veto,
@@ -28,17 +28,16 @@ pub fn examine(snapshot: &Snapshot, targets: &Targets, node: &Node) -> (NodeRepo
         }
         Fitness::Unknown(why) => (None, None, Some(Concern::unchecked(Code::NotChecked, why))),
     };
-    let (second_way, no_second_way) =
-        second_way::examine(snapshot, targets, node, &workload).unzip();
+    let (fallback, no_fallback) = fallback::examine(snapshot, targets, node, &workload).unzip();
     // A node without a first way has been told so, and an idle one needs no second.
-    let needs_second_way = fit != Some(false) && has_something_to_free != Some(false);
+    let needs_fallback = fit != Some(false) && has_something_to_free != Some(false);
 
     let mut concerns = Vec::from_iter(unfit);
     concerns.extend(policy(snapshot, node));
     concerns.extend(left_alone(snapshot, node, &workload));
     concerns.extend(guards(snapshot, node));
     concerns.extend(only_replica(snapshot, node));
-    concerns.extend(no_second_way.flatten().filter(|_| needs_second_way));
+    concerns.extend(no_fallback.flatten().filter(|_| needs_fallback));
     if has_something_to_free == Some(false) {
         concerns.iter_mut().for_each(|concern| concern.severity = Severity::Warning);
     }
@@ -50,7 +49,7 @@ pub fn examine(snapshot: &Snapshot, targets: &Targets, node: &Node) -> (NodeRepo
         reason,
         policy: snapshot.cache.policy_for(node).map(|(name, _)| name.clone()),
         armed: snapshot.has(Source::Policies).then_some(is_armed),
-        second_way,
+        fallback,
         has_something_to_free,
         recovers: Recovery::Unknown,
         findings: concerns.iter().map(|concern| concern.code).collect(),

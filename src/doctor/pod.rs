@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::scheduling::Needs;
-use crate::controller::cluster::PodObject;
+use crate::controller::cluster::{PodObject, part_of_fencegate};
 use crate::controller::rules::{Pod, PodPhase};
 use crate::inventory::Labels;
 
@@ -63,8 +63,7 @@ impl PlacedPod {
 
     /// "controller" or "gateway", for a pod of the chart.
     pub fn part_of_fencegate(&self) -> Option<&str> {
-        self.labels.get("app.kubernetes.io/name").filter(|name| *name == "fencegate")?;
-        self.labels.get("app.kubernetes.io/component").map(String::as_str)
+        part_of_fencegate(&self.labels)
     }
 }
 

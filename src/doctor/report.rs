@@ -49,7 +49,7 @@ pub struct NodeReport {
     pub policy: Option<String>,
     pub armed: Option<bool>,
     /// As in the FenceFallback condition, or NotCovered.
-    pub second_way: Option<String>,
+    pub fallback: Option<String>,
     pub has_something_to_free: Option<bool>,
     pub recovers: Recovery,
     pub findings: BTreeSet<Code>,

@@ -136,7 +136,7 @@ pub fn wording(code: Code) -> (&'static str, &'static str) {
             "These workloads have a rule that doctor does not follow, and may not move.",
             "Drain one of their nodes to see.",
         ),
-        Code::NoSecondWay => (
+        Code::NoFallback => (
             "If the BMC of one of these nodes dies with it, a person must attest.",
             "Give the target `feeds`; or barriers, and the policy `isolate: WhenPowerUnknown`.",
         ),

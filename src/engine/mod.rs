@@ -5,7 +5,7 @@
 //! all of it runs under paused time against fakes.
 //!
 //! - `gateway` is the front door, and `shared` holds the state behind one lock.
-//! - `monitor` is the only reader of a device, and `gate` the only way out for a command.
+//! - `monitor` is the only reader of a target's power, and `gate` the only way out for a command.
 //! - `operation` is one call's work; `fence`, `off`, `on`, `status`, `check` and `watch` use it.
 //! - `isolate` cuts a machine off instead, and `barriers` keeps it so.
 //! - `crash_dump` comes before a fence's off, and `event_log` after its proof.

@@ -1,5 +1,6 @@
-//! The only reader of a device. Calls, watches and probes subscribe, and say when they need
-//! their next reading.
+//! The only reader of a target's power. Calls, watches and probes subscribe, and say when they
+//! need their next reading. `providers` asks devices too, but only to find a machine, and no
+//! answer that it gets counts as a reading.
 //!
 //! A device has one reading in flight at a time, however many wait for it. Each goes through
 //! [`State::observe`](crate::rules::State::observe) before any subscriber sees it.

@@ -164,7 +164,7 @@ impl Collector for Notifier {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let outboxes = self.shared.lock().outboxes.clone();
         let failing = outboxes.iter().filter(|outbox| outbox.is_failing.load(Relaxed)).count();
-        let (name, help) = ("notify_receivers_failing", "Receivers whose latest try failed.");
+        let (name, help) = ("notification_receivers_failing", "Receivers whose latest try failed.");
         encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&failing)
     }
 }

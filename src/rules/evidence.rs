@@ -184,7 +184,7 @@ impl Evidence {
             (seen, self.is_replaced) = (deleted, true);
         }
         if let Some(reading) = seen.of_a_machine() {
-            self.early_off = self.early_off.max(reading.settle);
+            self.early_off = self.early_off.max(reading.early_off);
             let (device, expected) = (target.device(source), &self.request.expected);
             let checked = identity::check_caller(&target, device, expected, &reading.identity)
                 .and_then(|()| self.first_seen.check(device, reading));

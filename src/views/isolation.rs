@@ -50,7 +50,7 @@ pub fn barrier(it: BarrierStatus) -> v1::Barrier {
         raw: said.map(|reading| reading.raw.clone()).unwrap_or_default(),
         last_read_time: it.last_answer.as_ref().and_then(|(at, _)| stamp(at.wall)),
         blocked_since_time: it.blocked_since.and_then(stamp),
-        placed: it.is_placed,
+        placed_by_gateway: it.is_placed,
         blind: it.is_blind,
         address: it.address,
         driver: it.driver,

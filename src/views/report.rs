@@ -199,8 +199,8 @@ fn assess_identity(evidence: &Evidence, source: Source, reading: &Reading) -> Ch
 fn assess_power(address: &str, reading: &Reading) -> Check {
     if reading.power != Power::Unknown {
         let mut said = format!("it says {}", reading.raw);
-        if !reading.settle.is_zero() {
-            said += &format!("; it can say off early, so a fence waits {:?}", reading.settle);
+        if !reading.early_off.is_zero() {
+            said += &format!("; it can say off early, so a fence waits {:?}", reading.early_off);
         }
         return match &reading.caveat {
             Some(caveat) => unverified(CheckKind::Power, &format!("{said}; {caveat}")),

@@ -34,12 +34,10 @@ async fn a_machine_with_a_dead_bmc_is_isolated_shown_as_such_and_never_called_of
     rack.machines[0].set_dead(true);
     let fence = cli(&gateway, "fence node-0 --hold h --timeout 1s").await.exits(1);
     fence.says("fencegate isolate node-0 --hold h");
-    for (flags, reason) in
-        [("--expect-address 192.0.2.11", "IDENTITY_MISMATCH"), ("--confirm", "NOT proven isolated")]
-    {
-        cli(&gateway, &format!("isolate node-0 --hold h {flags}")).await.exits(1).says(reason);
-    }
-    cli(&gateway, "isolate node-0 --confirm --hold h --selector a=b").await.exits(2);
+    let elsewhere = "isolate node-0 --hold h --expect-address 192.0.2.11";
+    cli(&gateway, elsewhere).await.exits(1).says("IDENTITY_MISMATCH");
+    cli(&gateway, "confirm-isolated node-0 --hold h").await.exits(1).says("NOT proven isolated");
+    cli(&gateway, "confirm-isolated node-0 --hold h --selector a=b").await.exits(2);
     assert_eq!(ports(), [true, true]);
 
     let isolate = "isolate node-0 --hold h --expect-address 192.0.2.10 -o json";
@@ -54,7 +52,7 @@ async fn a_machine_with_a_dead_bmc_is_isolated_shown_as_such_and_never_called_of
     ] {
         assert_eq!(proof.pointer(pointer), Some(&value), "{pointer}");
     }
-    cli(&gateway, "isolate node-0 --hold h --confirm").await.exits(0).says("may still be running");
+    cli(&gateway, "confirm-isolated node-0 --hold h").await.exits(0).says("may still be running");
     cli(&gateway, "holds").await.says("isolated, and may still be running").says("port=Eth1/0");
     cli(&gateway, "targets").await.says("1 snmp (blocked)");
     cli(&gateway, "status node-0").await.exits(1).says("h (unconfirmed, isolating)");

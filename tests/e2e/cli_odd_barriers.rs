@@ -74,7 +74,8 @@ async fn an_isolation_counts_only_for_its_hold_and_coverage_and_never_reads_as_o
         json!([true, null, null])
     );
 
-    for flags in ["--confirm", "--expect-address 10.0.0.0/24", "--expect-address=", "--need="] {
+    cli(&gateway, "confirm-isolated node-0").await.exits(2).says("--hold");
+    for flags in ["--expect-address 10.0.0.0/24", "--expect-address=", "--need="] {
         cli(&gateway, &format!("isolate node-0 {flags}")).await.exits(2);
     }
 }

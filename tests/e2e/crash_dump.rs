@@ -61,7 +61,7 @@ async fn a_guest_gets_one_nmi_and_lives_until_its_messages_stop_even_across_a_re
     let crash_dump = Some(CrashDump {
         nmi: true,
         wait: Duration::from_secs(600).try_into().ok(),
-        expected_addresses: vec!["::ffff:127.0.0.1".into()],
+        source_addresses: vec!["::ffff:127.0.0.1".into()],
     });
     let request = FenceRequest { crash_dump, ..fence_request("guest", "h") };
     let (mut client, first) = (gateway.client(), request.clone());

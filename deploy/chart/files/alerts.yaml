@@ -203,7 +203,7 @@ groups:
 
       - alert: FencegateGatewayNotificationsFailing
         expr: |
-          fencegate_notify_receivers_failing > 0
+          fencegate_notification_receivers_failing > 0
           or increase(fencegate_notifications_dropped_total[1h]) > 0
         for: 10m
         labels:
@@ -364,7 +364,7 @@ groups:
 
       - alert: FencegateControllerNotificationsFailing
         expr: |
-          fencegate_controller_notify_receivers_failing > 0
+          fencegate_controller_notification_receivers_failing > 0
           or increase(fencegate_controller_notifications_dropped_total[1h]) > 0
           or fencegate_controller_config_last_reload_successful == 0
         for: 10m

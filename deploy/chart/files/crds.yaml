@@ -733,8 +733,8 @@ spec:
                   are kept.
                 items:
                   properties:
-                    blocked:
-                      description: The start of the message, if the incident was blocked.
+                    message:
+                      description: The start of the message. It is kept only if the incident was blocked.
                       type: string
                     reason:
                       type: string
@@ -827,16 +827,6 @@ spec:
                         - PowerOn
                         - StayOff
                         type: string
-                      drill:
-                        description: >-
-                          Set by `fencegate drill`. The node must be healthy, cordoned and drained, every
-                          guard applies, and the fence is undone where another would wait.
-                        type: boolean
-                      dryRun:
-                        description: >-
-                          Say what would happen or what would block it, and touch nothing. An earlier
-                          release takes it for a real fence, unless the generateName is NODE.dry-run-.
-                        type: boolean
                       reason:
                         description: Why, for the gateway's history.
                         maxLength: 200

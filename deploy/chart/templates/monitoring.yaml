@@ -22,7 +22,7 @@ spec:
 {{- if $monitoring.prometheusRule }}
 {{- $groups := list }}
 {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-{{- if or (ne .name "fencegate-gateway") $.Values.gateway.enabled $monitoring.outsideGateway }}
+{{- if or (ne .name "fencegate-gateway") $.Values.gateway.enabled $monitoring.externalGateway }}
 {{- $groups = append $groups . }}
 {{- end }}
 {{- end }}

@@ -158,23 +158,27 @@ impl Machine {
 
     /// Starts a warm reboot: the power stays on, and a Redfish BMC shows a new reset time and the
     /// firmware at work, until [`finish_boot`](Self::finish_boot).
+    #[doc(hidden)]
     pub fn reboot(&self) {
         let mut past = self.past.lock();
         (past.resets, past.is_booting) = (past.resets + 1, true);
     }
 
     /// The operating system runs again.
+    #[doc(hidden)]
     pub fn finish_boot(&self) {
         self.past.lock().is_booting = false;
     }
 
     /// Adds an entry to the event log. `severity` is `OK`, `Warning` or `Critical`.
+    #[doc(hidden)]
     pub fn log_event(&self, severity: &str, message: &str) {
         let (time, severity, message) = (SystemTime::now(), severity.into(), message.into());
         self.past.lock().events.push(Event { time, severity, message });
     }
 
     /// How many of the [`commands`](Self::commands) were NMIs.
+    #[doc(hidden)]
     pub fn nmis(&self) -> usize {
         self.view.lock().commands.iter().filter(|command| **command == Command::Nmi).count()
     }

@@ -39,7 +39,7 @@ impl Options {
         let login = (username.map(|name| AgentOption::plain("username", name)).into_iter())
             .chain(password.map(|secret| AgentOption::secret("password", secret.expose_secret())));
         for option in login {
-            options.add(&option).map_err(|text| SpecError::new(SpecField::Credentials, text))?;
+            options.add(&option).map_err(SpecError::credentials)?;
         }
         for option in &spec.options {
             options.add(option).map_err(|text| SpecError::new(SpecField::Options, text))?;

@@ -9,9 +9,7 @@ use url::Url;
 
 use super::config;
 use crate::cloud::Issuer;
-use crate::cloud::bearer::{
-    Bearer, MetadataService, Token, TokenSource, issuer, token_for_form, wrong_credentials,
-};
+use crate::cloud::bearer::{Bearer, MetadataService, Token, TokenSource, issuer, token_for_form};
 use crate::environment::{Environment, read_token_file};
 use crate::secrets::Secrets;
 use crate::{AzureLogin, Call, DeviceSpec, Error, Registry, SpecError};
@@ -29,7 +27,7 @@ pub(super) fn account(
         Some(login) => login,
         None if spec.credentials.is_empty() => from_variables(&registry.environment)?,
         None => {
-            return Err(wrong_credentials(
+            return Err(SpecError::credentials(
                 "Azure takes `tenantId` and `clientId` with `clientSecret` or `federatedTokenFile`, or no `credentials` for the gateway's own identity",
             ));
         }
@@ -56,7 +54,7 @@ fn from_variables(environment: &Environment) -> Result<AzureLogin, SpecError> {
         environment.get("AZURE_FEDERATED_TOKEN_FILE").filter(|_| client_secret.is_none());
     let is_application = client_secret.is_some() || token_file.is_some();
     if !is_application && environment.get("AZURE_CLIENT_CERTIFICATE_PATH").is_some() {
-        return Err(wrong_credentials(
+        return Err(SpecError::credentials(
             "AZURE_CLIENT_CERTIFICATE_PATH is set, but certificates are not supported; use a secret, a federated token or a managed identity",
         ));
     }
@@ -76,17 +74,17 @@ fn application(
     registry: &mut Registry,
 ) -> Result<Bearer, SpecError> {
     if login.client_secret.is_some() && login.federated_token_file.is_some() {
-        return Err(wrong_credentials("give a client secret or a federated token, not both"));
+        return Err(SpecError::credentials("give a client secret or a federated token, not both"));
     }
     let (Some(tenant), Some(_)) = (&login.tenant_id, &login.client_id) else {
-        return Err(wrong_credentials(
+        return Err(SpecError::credentials(
             "a client secret or federated token needs `tenantId` and `clientId`, or AZURE_TENANT_ID and AZURE_CLIENT_ID",
         ));
     };
     if !tenant.starts_with(|c: char| c.is_ascii_alphanumeric())
         || !tenant.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
     {
-        return Err(wrong_credentials(
+        return Err(SpecError::credentials(
             "the tenant is not an id or a domain; give the directory's id",
         ));
     }
@@ -108,7 +106,7 @@ fn managed_identity(
     registry: &mut Registry,
 ) -> Result<Bearer, SpecError> {
     if login.tenant_id.is_some() || login.authority_host.is_some() {
-        return Err(wrong_credentials(
+        return Err(SpecError::credentials(
             "add `clientSecret` or `federatedTokenFile`; for a managed identity, give only its `clientId`",
         ));
     }
@@ -116,7 +114,7 @@ fn managed_identity(
     let host =
         environment.get(METADATA_VARIABLE).or(environment.well_known("http://169.254.169.254"));
     let host = host.ok_or_else(|| {
-        wrong_credentials(
+        SpecError::credentials(
             "no credentials for Azure; give `tenantId`, `clientId` and `clientSecret`",
         )
     })?;

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::barrier::KEYRING;
-use crate::{Credentials, SpecError, SpecField};
+use crate::{Credentials, SpecError};
 
 const SAVE: &str = "save the output of `ceph auth get client.NAME` in it";
 const MAX_NAME_BYTES: usize = 128;
@@ -23,7 +23,7 @@ impl Account {
             Some(keyring) => Self::parse(keyring.expose_secret(), credentials.username.as_deref()),
             None => Err(format!("Ceph needs `credentials` with a `keyringFile`; {SAVE}")),
         };
-        account.map_err(|message| SpecError::new(SpecField::Credentials, message))
+        account.map_err(SpecError::credentials)
     }
 
     /// An error quotes neither argument, since a key may have slipped into the wrong place.

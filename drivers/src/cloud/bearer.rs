@@ -121,7 +121,7 @@ pub(crate) fn issuer(
     spec: &DeviceSpec,
     registry: &mut Registry,
 ) -> Result<Issuer, SpecError> {
-    let url = service_url(url).map_err(|why| wrong_credentials(format!("{what}: {why}")))?;
+    let url = service_url(url).map_err(|why| SpecError::credentials(format!("{what}: {why}")))?;
     let api = spec.endpoint.as_deref().and_then(|api| Url::parse(api).ok());
     Issuer::new(url, api.as_ref(), &spec.trust, registry)
 }
@@ -214,10 +214,6 @@ pub(crate) fn token(
     };
     secrets.add_token(access_token);
     Ok(Token { value, lifetime })
-}
-
-pub(crate) fn wrong_credentials(message: impl Into<String>) -> SpecError {
-    SpecError::new(SpecField::Credentials, message)
 }
 
 /// The URL of the API without a closing slash, from the device's `endpoint` or else `default`.

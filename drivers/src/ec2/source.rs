@@ -40,10 +40,6 @@ pub(super) enum Source {
     Missing,
 }
 
-fn wrong(message: impl Into<String>) -> SpecError {
-    SpecError::new(SpecField::Credentials, message)
-}
-
 /// The keys that `source` holds, if it holds any.
 fn keys(source: &str, [id, secret, token]: [Option<&str>; 3]) -> Result<Option<Keys>, String> {
     match (id, secret) {
@@ -72,7 +68,11 @@ impl Source {
         let environment = &settings.environment;
         let mut service = |url| Issuer::new(url, Some(ec2), &spec.trust, registry);
         let mut web_identity = |file: &str, role: Option<&str>, session: Option<&str>| {
-            let no_role = || wrong("a web identity needs its role; set AWS_ROLE_ARN or `role_arn`");
+            let no_role = || {
+                SpecError::credentials(
+                    "a web identity needs its role; set AWS_ROLE_ARN or `role_arn`",
+                )
+            };
             Ok(Self::WebIdentity {
                 role: role.ok_or_else(no_role)?.into(),
                 session: session.unwrap_or("fencegate").into(),
@@ -83,18 +83,22 @@ impl Source {
 
         let id = spec.credentials.username.as_deref();
         let secret = spec.credentials.password.as_ref().map(ExposeSecret::expose_secret);
-        if let Some(keys) = keys("`credentials`", [id, secret, None]).map_err(wrong)? {
+        if let Some(keys) =
+            keys("`credentials`", [id, secret, None]).map_err(SpecError::credentials)?
+        {
             return Ok(Self::Fixed(keys));
         }
         // The environment's credentials are not the ones that were asked for.
         if !spec.credentials.is_empty() {
-            return Err(wrong(
+            return Err(SpecError::credentials(
                 "for AWS, give the access key id as `username`, and its secret as the password",
             ));
         }
         let get = |name| environment.get(name);
         let names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
-        if let Some(keys) = keys("the environment", names.map(get)).map_err(wrong)? {
+        if let Some(keys) =
+            keys("the environment", names.map(get)).map_err(SpecError::credentials)?
+        {
             return Ok(Self::Fixed(keys));
         }
         if let Some(file) = get("AWS_WEB_IDENTITY_TOKEN_FILE") {
@@ -106,12 +110,12 @@ impl Source {
             return web_identity(file, profile.get("role_arn"), profile.get("role_session_name"));
         }
         if let Some(key) = UNSUPPORTED.iter().find(|key| profile.get(key).is_some()) {
-            return Err(wrong(format!(
+            return Err(SpecError::credentials(format!(
                 "the AWS profile uses `{key}`, which is not supported; \
                  choose one with keys or a web identity, or give `credentials`"
             )));
         }
-        if keys_of(profile).map_err(wrong)?.is_some() {
+        if keys_of(profile).map_err(SpecError::credentials)?.is_some() {
             return Ok(Self::Profile(environment.clone()));
         }
 
@@ -134,7 +138,7 @@ fn container_url(environment: &Environment) -> Result<Option<Url>, SpecError> {
         Some((path, host)) if path.starts_with('/') => {
             parse(relative, &format!("{host}{path}")).map(Some)
         }
-        Some(_) => Err(wrong(format!("{relative} must start with `/`"))),
+        Some(_) => Err(SpecError::credentials(format!("{relative} must start with `/`"))),
         None => environment.get(full).map(|url| parse(full, url)).transpose(),
     }
 }

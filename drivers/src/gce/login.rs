@@ -22,7 +22,6 @@ use url::form_urlencoded;
 use super::config;
 use crate::cloud::bearer::{
     Bearer, MetadataService, Token, TokenSource, ask, issuer, json, token, token_for_form,
-    wrong_credentials,
 };
 use crate::cloud::{Issuer, reqsign};
 use crate::environment::read_small_file;
@@ -52,12 +51,14 @@ pub(super) fn account(
     ) {
         (Some(file), _) => Some(file.clone()),
         (None, _) if !spec.credentials.is_empty() => {
-            return Err(wrong_credentials(
+            return Err(SpecError::credentials(
                 "GCE takes `serviceAccountFile`, or no `credentials` for the gateway's own identity",
             ));
         }
         (None, Some(path)) => Some(read_small_file(Path::new(path)).map_err(|error| {
-            wrong_credentials(format!("cannot read the file that {FILE_VARIABLE} names: {error}"))
+            SpecError::credentials(format!(
+                "cannot read the file that {FILE_VARIABLE} names: {error}"
+            ))
         })?),
         (None, None) => None,
     };
@@ -75,8 +76,9 @@ fn from_metadata_server(spec: &DeviceSpec, registry: &mut Registry) -> Result<Be
     let environment = &registry.environment;
     let host =
         environment.get(METADATA_VARIABLE).or(environment.well_known("metadata.google.internal"));
-    let host =
-        host.ok_or_else(|| wrong_credentials("no credentials for GCE; give `serviceAccountFile`"))?;
+    let host = host.ok_or_else(|| {
+        SpecError::credentials("no credentials for GCE; give `serviceAccountFile`")
+    })?;
     let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/token");
     let issuer = issuer(METADATA_VARIABLE, &url, spec, registry)?;
     let source = MetadataService { issuer, header: ("metadata-flavor", "Google") };
@@ -87,7 +89,7 @@ fn from_metadata_server(spec: &DeviceSpec, registry: &mut Registry) -> Result<Be
 fn from_file(file: &str, spec: &DeviceSpec, registry: &mut Registry) -> Result<Bearer, SpecError> {
     let file: Value = serde_json::from_str(file).unwrap_or_default();
     let need = |key: &str| match text(&file[key]) {
-        "" => Err(wrong_credentials(format!(
+        "" => Err(SpecError::credentials(format!(
             "Google's credentials file has no `{key}`; download it anew"
         ))),
         value => Ok(value.to_owned()),
@@ -99,7 +101,7 @@ fn from_file(file: &str, spec: &DeviceSpec, registry: &mut Registry) -> Result<B
             let key = key.and_then(|key| RsaKeyPair::from_pkcs8(key.secret_pkcs8_der()).ok());
             let source = ServiceAccount {
                 key: key.ok_or_else(|| {
-                    wrong_credentials(
+                    SpecError::credentials(
                         "the service account's `private_key` is damaged; make a new key",
                     )
                 })?,
@@ -124,7 +126,7 @@ fn from_file(file: &str, spec: &DeviceSpec, registry: &mut Registry) -> Result<B
                     json!({"url": route(SUBJECT_ALIAS, "credential_source.url", url)?})
                 }
                 _ => {
-                    return Err(wrong_credentials(
+                    return Err(SpecError::credentials(
                         "the external account's `credential_source` must be a `file` or a `url`; AWS, programs and certificates are not supported",
                     ));
                 }
@@ -148,7 +150,7 @@ fn from_file(file: &str, spec: &DeviceSpec, registry: &mut Registry) -> Result<B
             let values = origin["headers"].as_object().into_iter().flat_map(|all| all.values());
             Ok(Bearer::new(source, values.map(text).fold(Secrets::default(), Secrets::with)))
         }
-        _ => Err(wrong_credentials(
+        _ => Err(SpecError::credentials(
             "Google's credentials file must be JSON, with the `type` service_account or external_account",
         )),
     }
@@ -160,7 +162,7 @@ fn headers(listed: &Value) -> Result<HeaderMap, SpecError> {
     };
     let headers: Option<_> = listed.as_object().into_iter().flatten().map(header).collect();
     headers.ok_or_else(|| {
-        wrong_credentials("`credential_source.headers` holds one that HTTP does not allow")
+        SpecError::credentials("`credential_source.headers` holds one that HTTP does not allow")
     })
 }
 

@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
 use super::address::level_name;
 use super::config;
-use crate::{Credentials, SpecError, SpecField};
+use crate::{Credentials, SpecError};
 
 const MAX_NAME_BYTES: usize = 16;
 const MAX_KEY_BYTES: usize = 20;
@@ -38,13 +38,17 @@ pub(super) enum Rejection {
 impl Login {
     pub(super) fn new(given: &Credentials, privilege: PrivilegeLevel) -> Result<Self, SpecError> {
         let (Some(username), Some(password)) = (&given.username, &given.password) else {
-            return Err(wrong("IPMI needs a user name and a password; add them to `credentials`"));
+            return Err(SpecError::credentials(
+                "IPMI needs a user name and a password; add them to `credentials`",
+            ));
         };
         if username.len() > MAX_NAME_BYTES {
-            return Err(wrong("an IPMI user name has at most 16 bytes; give the one the BMC has"));
+            return Err(SpecError::credentials(
+                "an IPMI user name has at most 16 bytes; give the one the BMC has",
+            ));
         }
         if password.expose_secret().len() > MAX_KEY_BYTES {
-            return Err(wrong(
+            return Err(SpecError::credentials(
                 "an IPMI password has at most 20 bytes; give the account a shorter one",
             ));
         }
@@ -98,15 +102,15 @@ fn read_kg(text: &str) -> Result<SecretSlice<u8>, SpecError> {
     let bytes = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         None => text.as_bytes().to_vec(),
         Some(digits) => hex::decode(digits).map_err(|_| {
-            wrong("`kg` starts with 0x but is not hexadecimal; write two digits for each byte")
+            SpecError::credentials(
+                "`kg` starts with 0x but is not hexadecimal; write two digits for each byte",
+            )
         })?,
     };
     if !(1..=MAX_KEY_BYTES).contains(&bytes.len()) {
-        return Err(wrong("`kg` must have 1 to 20 bytes; if it is hexadecimal, start it with 0x"));
+        return Err(SpecError::credentials(
+            "`kg` must have 1 to 20 bytes; if it is hexadecimal, start it with 0x",
+        ));
     }
     Ok(bytes.into())
-}
-
-fn wrong(message: &str) -> SpecError {
-    SpecError::new(SpecField::Credentials, message)
 }

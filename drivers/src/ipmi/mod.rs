@@ -182,7 +182,7 @@ impl Driver for Ipmi {
         *self.last_read.lock() = identity.clone();
         let place = self.profile.place.clone();
         let reading = Reading::new(status.power(), &status.to_string(), identity, place);
-        Ok(if is_early { reading.with_settle(EARLY_OFF_SETTLE) } else { reading })
+        Ok(if is_early { reading.with_early_off(EARLY_OFF_SETTLE) } else { reading })
     }
 
     async fn switch(&self, command: Command<'_>, call: &Call) -> Result<(), Error> {

@@ -15,7 +15,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::address::Endpoint;
 use super::host_keys::{MIN_RSA_BITS, Trusted, is_same_type, is_too_short};
 use super::transport::{Link, tcp, unreachable};
-use crate::{Call, Credentials, DeviceSpec, Error, ErrorKind, Registry, SpecError, SpecField};
+use crate::{Call, Credentials, DeviceSpec, Error, ErrorKind, Registry, SpecError};
 
 /// `ssh-rsa`, which signs with SHA-1.
 const RSA_WITH_SHA1: Algorithm = Algorithm::Rsa { hash: None };
@@ -59,10 +59,6 @@ impl client::Handler for KeyCheck {
     }
 }
 
-fn wrong(message: &str) -> SpecError {
-    SpecError::new(SpecField::Credentials, message)
-}
-
 impl Ssh {
     pub(super) fn new(
         endpoint: &Endpoint,
@@ -72,10 +68,16 @@ impl Ssh {
         let Credentials { username, password, ssh_key, .. } = &spec.credentials;
         let user = match (&endpoint.user, username) {
             (Some(own), Some(other)) if own != other => {
-                return Err(wrong("the address and the credentials name two users; remove one"));
+                return Err(SpecError::credentials(
+                    "the address and the credentials name two users; remove one",
+                ));
             }
             (Some(user), _) | (_, Some(user)) => user.clone(),
-            (None, None) => return Err(wrong("SSH needs a user; write qemu+ssh://USER@HOST/…")),
+            (None, None) => {
+                return Err(SpecError::credentials(
+                    "SSH needs a user; write qemu+ssh://USER@HOST/…",
+                ));
+            }
         };
         let login = match (ssh_key, password) {
             (Some(key), passphrase) => {
@@ -87,7 +89,9 @@ impl Ssh {
             }
             (None, Some(password)) => Login::Password(password.clone()),
             (None, None) => {
-                return Err(wrong("SSH needs `credentials` with an `sshKeyFile` or a password"));
+                return Err(SpecError::credentials(
+                    "SSH needs `credentials` with an `sshKeyFile` or a password",
+                ));
             }
         };
         let trusted = Arc::new(Trusted::new(spec.host_keys.as_ref(), endpoint, registry)?);
@@ -171,17 +175,17 @@ async fn rsa_hash(session: &Handle<KeyCheck>) -> Result<HashAlg, Error> {
 fn decode(key: &str, passphrase: Option<&str>) -> Result<Arc<PrivateKey>, SpecError> {
     let make_one = "make one with `ssh-keygen -t ed25519`";
     match keys::decode_secret_key(key, passphrase) {
-        Ok(key) if is_too_short(key.public_key()) => {
-            Err(wrong(&format!("`sshKeyFile` has fewer than {MIN_RSA_BITS} bits; {make_one}")))
-        }
+        Ok(key) if is_too_short(key.public_key()) => Err(SpecError::credentials(format!(
+            "`sshKeyFile` has fewer than {MIN_RSA_BITS} bits; {make_one}"
+        ))),
         Ok(key) if Preferred::DEFAULT.key.contains(&key.algorithm()) => Ok(Arc::new(key)),
-        Ok(_) | Err(keys::Error::UnsupportedKeyType { .. }) => {
-            Err(wrong(&format!("`sshKeyFile` is not an Ed25519, ECDSA or RSA key; {make_one}")))
-        }
-        Err(keys::Error::KeyIsEncrypted) => {
-            Err(wrong("`sshKeyFile` is encrypted; give its passphrase as the password"))
-        }
-        Err(_) => Err(wrong(&format!(
+        Ok(_) | Err(keys::Error::UnsupportedKeyType { .. }) => Err(SpecError::credentials(
+            format!("`sshKeyFile` is not an Ed25519, ECDSA or RSA key; {make_one}"),
+        )),
+        Err(keys::Error::KeyIsEncrypted) => Err(SpecError::credentials(
+            "`sshKeyFile` is encrypted; give its passphrase as the password",
+        )),
+        Err(_) => Err(SpecError::credentials(format!(
             "`sshKeyFile` holds no private key, or the password is not its passphrase; {make_one}"
         ))),
     }

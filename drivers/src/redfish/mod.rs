@@ -109,7 +109,7 @@ fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, Sp
         (None, None) => None,
         _ => {
             let message = "Redfish needs both a user name and a password; add the missing one";
-            return Err(SpecError::new(SpecField::Credentials, message));
+            return Err(SpecError::credentials(message));
         }
     };
     let tls = Tls::new(&spec.trust, registry)?;

@@ -99,7 +99,7 @@ impl ChassisVeto {
     ) -> Result<Reading, Error> {
         let reading = |power, raw: &str, must_wait: bool| {
             Reading::new(power, raw, system.identity.clone(), system.place())
-                .with_settle(if must_wait { EARLY_OFF } else { Duration::ZERO })
+                .with_early_off(if must_wait { EARLY_OFF } else { Duration::ZERO })
         };
         if self.is_skipped {
             return Ok(reading(system.power, &system.raw, system.is_likely_openbmc));

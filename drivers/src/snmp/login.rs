@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use super::address::Address;
 use super::message::cannot_encode;
 use crate::secrets::Secrets;
-use crate::{Call, CredentialKeys, Credentials, Error, KeyKind, Registry, SpecError, SpecField};
+use crate::{Call, CredentialKeys, Credentials, Error, KeyKind, Registry, SpecError};
 
 pub(super) const COMMUNITY: CredentialKeys = &[
     ("community", KeyKind::Secret),
@@ -46,8 +46,7 @@ impl Login {
         credentials: &Credentials,
         registry: &mut Registry,
     ) -> Result<Arc<Self>, SpecError> {
-        let login = Self::new(address, credentials)
-            .map_err(|message| SpecError::new(SpecField::Credentials, message))?;
+        let login = Self::new(address, credentials).map_err(SpecError::credentials)?;
         let claim = format!("{:?}", (&credentials.username, address.auth, address.privacy));
         let key = [credentials.text(COMMUNITY), credentials.password.as_ref()].into_iter();
         let key = key.chain([credentials.text(PRIVACY_PASSWORD)]);

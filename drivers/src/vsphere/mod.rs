@@ -36,7 +36,7 @@ use crate::backend::{Backend, ProviderKind};
 use crate::tls::Tls;
 use crate::{
     Call, Command, DeviceSpec, Driver, Error, ErrorKind, Gate, Identity, Permission, Profile,
-    RateLimit, Reading, Registry, ScopeKey, SpecError, SpecField, Urgency,
+    RateLimit, Reading, Registry, ScopeKey, SpecError, Urgency,
 };
 
 pub(crate) const BACKEND: Backend =
@@ -83,7 +83,7 @@ impl Vsphere {
         Address { server, selector }: Address,
         registry: &mut Registry,
     ) -> Result<Self, SpecError> {
-        let wrong = |message| Err(SpecError::new(SpecField::Credentials, message));
+        let wrong = |message| Err(SpecError::credentials(message));
         let credentials = &spec.credentials;
         let (Some(username), Some(password)) = (&credentials.username, &credentials.password)
         else {

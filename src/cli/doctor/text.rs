@@ -58,7 +58,7 @@ fn cells(node: &NodeReport, names_target: bool) -> [String; 5] {
         fit => answer(fit),
     };
     let policy = node.policy.as_deref().unwrap_or(if node.armed.is_some() { "none" } else { "?" });
-    let way = node.second_way.as_deref().unwrap_or("?");
+    let way = node.fallback.as_deref().unwrap_or("?");
     [target, fit, policy, answer(node.armed), way].map(String::from)
 }
 

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::Failure;
 use crate::cli::cluster::{RequestError, ask, list};
 use crate::cli::output;
+use crate::controller::cluster::{is_static, part_of_fencegate};
 use crate::controller::crd::Reason;
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -45,19 +46,16 @@ impl Resident {
     fn of(pod: Pod) -> Option<Self> {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let owner = pod.owner_references().iter().find(|it| it.controller == Some(true));
-        let is_static = pod.annotations().contains_key("kubernetes.io/config.mirror");
         let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-        let has = |key: &str, value: &str| pod.labels().get(key).is_some_and(|it| it == value);
         (!matches!(phase, Some("Succeeded" | "Failed"))).then(|| Self {
             namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
             uid: pod.uid(),
             is_bare: owner.is_none(),
             is_terminating: pod.metadata.deletion_timestamp.is_some(),
-            moves: !is_static && owner.is_none_or(|owner| owner.kind != "DaemonSet"),
+            moves: !is_static(&pod.metadata) && owner.is_none_or(|owner| owner.kind != "DaemonSet"),
             has_empty_dir: volumes.any(|volume| volume.empty_dir.is_some()),
-            is_controller: has("app.kubernetes.io/name", "fencegate")
-                && has("app.kubernetes.io/component", "controller"),
+            is_controller: part_of_fencegate(pod.labels()) == Some("controller"),
         })
     }
 

@@ -188,9 +188,28 @@ pub struct Isolate {
     /// The hold's id, which may be that of a failed fence [default: a new one]
     #[arg(long, value_name = "ID", value_parser = values::hold_id)]
     pub hold: Option<String>,
-    /// Only prove anew that this hold's isolation stands
-    #[arg(long, requires = "hold", conflicts_with_all = ["reason", "override_budget"])]
-    pub confirm: bool,
+    #[command(flatten)]
+    pub terms: IsolationTerms,
+    #[command(flatten)]
+    pub switch: SwitchOff,
+}
+
+#[derive(Args)]
+pub struct ConfirmIsolated {
+    #[command(flatten)]
+    pub chosen: Selection,
+    /// The hold that isolates it
+    #[arg(long, value_name = "ID", value_parser = values::hold_id)]
+    pub hold: String,
+    #[command(flatten)]
+    pub terms: IsolationTerms,
+    #[command(flatten)]
+    pub deadline: Deadline,
+}
+
+// What a proof of isolation must show.
+#[derive(Args)]
+pub struct IsolationTerms {
     /// What it must be isolated from: `network`, or CSI drivers [default: wait for every barrier]
     #[arg(long, value_name = "WHAT,...", value_delimiter = ',', value_parser = values::not_blank)]
     pub need: Vec<String>,
@@ -203,8 +222,6 @@ pub struct Isolate {
     #[arg(long, value_name = "IP,...", value_delimiter = ',', value_parser = values::address)]
     #[arg(conflicts_with = "selector")]
     pub expect_address: Vec<IpAddr>,
-    #[command(flatten)]
-    pub switch: SwitchOff,
 }
 
 #[derive(Args)]

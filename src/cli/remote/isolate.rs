@@ -1,4 +1,4 @@
-//! `fencegate isolate`, and what `fence` and `release` have to say about barriers.
+//! `fencegate isolate` and `confirm-isolated`, and what `fence` and `release` say about barriers.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use fencegate_proto::v1::{
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-use super::args::{self, SelectorFlag, SwitchOff};
+use super::args::{self, Deadline, IsolationTerms, SelectorFlag, SwitchOff};
 use super::batch::Batch;
 use super::change::{bad_reply, hold_or_new};
 use super::outcome::{Goal, Outcome};
@@ -23,41 +23,66 @@ use crate::client::Client;
 const HINT_TIME: Duration = Duration::from_secs(2);
 
 pub async fn isolate(session: &Session, args: &args::Isolate) -> Result<Exit, Problem> {
-    let identity = args.expect.identity();
-    let asking = (!args.confirm).then_some(("isolate", &args.consent));
-    let batch = Batch::of(session, &args.chosen, &identity, asking).await?;
+    let (identity, asking) = (args.terms.expect.identity(), ("isolate", &args.consent));
+    let batch = Batch::of(session, &args.chosen, &identity, Some(asking)).await?;
     let SwitchOff { why, deadline, override_budget } = &args.switch;
-    let template = IsolateRequest {
-        target: String::new(),
-        expected_identity: identity,
-        hold_id: hold_or_new(session, &args.hold, "Isolating").await,
-        timeout: deadline.for_gateway(),
-        reason: why.reason.clone(),
-        override_budget: *override_budget,
-        alive_ago: args.alive_ago.and_then(|age| age.try_into().ok()),
-        expected_addresses: args.expect_address.iter().map(ToString::to_string).collect(),
-        need: need(&args.need),
-    };
+    let asked =
+        question(hold_or_new(session, &args.hold, "Isolating").await, &args.terms, deadline);
     let isolate = async |outcome: &mut Outcome| {
-        outcome.hold_id = Some(template.hold_id.clone());
-        let request = IsolateRequest { target: outcome.target.clone(), ..template.clone() };
-        let (isolation, hold) = if args.confirm {
-            let kind = Kind::Reads(deadline.for_client());
-            let call = session.call(kind, Client::confirm_isolated, only_confirming(request));
-            (batch.progress.follow(session, &outcome.target, call).await?.isolation, None)
-        } else {
-            let kind = Kind::ChangesHold(deadline.for_client());
-            let call = session.call(kind, Client::isolate, request);
-            let reply = batch.progress.follow(session, &outcome.target, call).await?;
-            (reply.isolation, reply.hold)
+        outcome.hold_id = Some(asked.hold_id.clone());
+        let request = IsolateRequest {
+            target: outcome.target.clone(),
+            expected_identity: identity.clone(),
+            hold_id: asked.hold_id.clone(),
+            timeout: asked.timeout,
+            reason: why.reason.clone(),
+            override_budget: *override_budget,
+            alive_ago: asked.alive_ago,
+            expected_addresses: asked.expected_addresses.clone(),
+            need: asked.need.clone(),
         };
-        let isolation = isolation.filter(|it| is_proof(it, &template));
-        outcome.isolation =
-            Some(isolation.ok_or(bad_reply("proof of this isolation", !args.confirm))?);
-        outcome.hold = hold;
+        let call = session.call(Kind::ChangesHold(deadline.for_client()), Client::isolate, request);
+        let reply = batch.progress.follow(session, &outcome.target, call).await?;
+        outcome.isolation = Some(proof(reply.isolation, &asked, true)?);
+        outcome.hold = reply.hold;
         Ok(())
     };
-    Ok(batch.run(if args.confirm { Goal::ConfirmIsolated } else { Goal::Isolate }, isolate).await)
+    Ok(batch.run(Goal::Isolate, isolate).await)
+}
+
+pub async fn confirm_isolated(
+    session: &Session,
+    args: &args::ConfirmIsolated,
+) -> Result<Exit, Problem> {
+    let asked = question(args.hold.clone(), &args.terms, &args.deadline);
+    let batch = Batch::of(session, &args.chosen, &asked.expected_identity, None).await?;
+    let confirm = async |outcome: &mut Outcome| {
+        outcome.hold_id = Some(asked.hold_id.clone());
+        let request = ConfirmIsolatedRequest { target: outcome.target.clone(), ..asked.clone() };
+        let kind = Kind::Reads(args.deadline.for_client());
+        let call = session.call(kind, Client::confirm_isolated, request);
+        let reply = batch.progress.follow(session, &outcome.target, call).await?;
+        outcome.isolation = Some(proof(reply.isolation, &asked, false)?);
+        Ok(())
+    };
+    Ok(batch.run(Goal::ConfirmIsolated, confirm).await)
+}
+
+/// What is to be proven of each target.
+fn question(
+    hold_id: String,
+    terms: &IsolationTerms,
+    deadline: &Deadline,
+) -> ConfirmIsolatedRequest {
+    ConfirmIsolatedRequest {
+        target: String::new(),
+        expected_identity: terms.expect.identity(),
+        hold_id,
+        timeout: deadline.for_gateway(),
+        alive_ago: terms.alive_ago.and_then(|age| age.try_into().ok()),
+        expected_addresses: terms.expect_address.iter().map(ToString::to_string).collect(),
+        need: need(&terms.need),
+    }
 }
 
 fn need(words: &[String]) -> Option<Coverage> {
@@ -66,26 +91,20 @@ fn need(words: &[String]) -> Option<Coverage> {
     (!words.is_empty()).then_some(Coverage { network: !network.is_empty(), csi_drivers })
 }
 
-fn only_confirming(request: IsolateRequest) -> ConfirmIsolatedRequest {
-    ConfirmIsolatedRequest {
-        target: request.target,
-        expected_identity: request.expected_identity,
-        hold_id: request.hold_id,
-        timeout: request.timeout,
-        alive_ago: request.alive_ago,
-        expected_addresses: request.expected_addresses,
-        need: request.need,
-    }
-}
-
-/// Whether the evidence of an OK reply shows what was asked for.
-fn is_proof(isolation: &Isolation, asked: &IsolateRequest) -> bool {
+/// The evidence of an OK reply, if it shows what was asked for.
+fn proof(
+    isolation: Option<Isolation>,
+    asked: &ConfirmIsolatedRequest,
+    may_have_taken_effect: bool,
+) -> Result<Isolation, Problem> {
     let need = asked.need.clone().unwrap_or_default();
     let covers = |Coverage { network, csi_drivers }: &Coverage| {
         let has_all = need.csi_drivers.iter().all(|driver| csi_drivers.contains(driver));
         *network || (!csi_drivers.is_empty() && !need.network && has_all)
     };
-    isolation.hold_id == asked.hold_id && isolation.coverage.as_ref().is_some_and(covers)
+    isolation
+        .filter(|it| it.hold_id == asked.hold_id && it.coverage.as_ref().is_some_and(covers))
+        .ok_or(bad_reply("proof of this isolation", may_have_taken_effect))
 }
 
 /// A release is not done while the machine may still be cut off by the gateway's hand.

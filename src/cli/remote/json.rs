@@ -68,7 +68,7 @@ fn maybe<'a, T, View: From<&'a T>>(item: &'a Option<T>) -> Option<View> {
     item.as_ref().map(View::from)
 }
 
-fn present(text: &str) -> Option<String> {
+pub fn present(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
 
@@ -146,7 +146,7 @@ view!(Barrier from barrier in v1::Barrier {
     raw: Option<String> = present(&barrier.raw),
     last_read_time: Option<Timestamp> = timestamp(barrier.last_read_time),
     blocked_since_time: Option<Timestamp> = timestamp(barrier.blocked_since_time),
-    placed: bool = barrier.placed,
+    placed_by_gateway: bool = barrier.placed_by_gateway,
     blind: bool = barrier.blind,
     message: Option<String> = present(&barrier.message),
     remedy: Option<String> = present(&barrier.remedy),

@@ -43,6 +43,8 @@ pub enum Command {
     Release(Call<args::Release>),
     /// Prove that a machine is off, without sending any command
     ConfirmOff(Call<args::ConfirmOff>),
+    /// Prove that a hold still isolates a machine, without placing any barrier
+    ConfirmIsolated(Call<args::ConfirmIsolated>),
     /// Switch a machine off and prove it, with no hold
     Off(Call<args::Off>),
     /// Switch a machine on, unless it is held
@@ -94,6 +96,7 @@ pub async fn run(command: Command) -> Exit {
         Command::Isolate(call) => call.run(isolate::isolate).await,
         Command::Release(call) => call.run(change::release).await,
         Command::ConfirmOff(call) => call.run(change::confirm_off).await,
+        Command::ConfirmIsolated(call) => call.run(isolate::confirm_isolated).await,
         Command::Off(call) => call.run(change::off).await,
         Command::On(call) => call.run(change::on).await,
         Command::Reboot(call) => call.run(change::reboot).await,

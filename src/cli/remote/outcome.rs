@@ -127,7 +127,7 @@ impl Outcome {
             Goal::EndMaintenance => "is out of maintenance",
         };
         let headline = style(printable(&format!("{} {verdict}", self.target))).bold();
-        let is_weaker = verdict.contains("ATTESTED") || self.isolation.is_some();
+        let is_weaker = attested || goal == Goal::Attest || self.isolation.is_some();
         let headline = if is_weaker { headline.yellow() } else { headline.green() };
         facts.under(headline)
     }
@@ -267,7 +267,9 @@ fn add_isolation(facts: &mut Table, isolation: &Isolation) {
 fn lifted(release: &ReleaseResponse) -> impl Iterator<Item = &str> {
     let of = |holds| -> BTreeSet<&str> {
         let all = <[Hold]>::iter(holds).flat_map(|hold| &hold.barriers);
-        all.filter(|it| it.placed && it.message.is_empty()).map(|it| it.address.as_str()).collect()
+        all.filter(|it| it.placed_by_gateway && it.message.is_empty())
+            .map(|it| it.address.as_str())
+            .collect()
     };
     (&of(&release.released) - &of(&release.remaining)).into_iter()
 }

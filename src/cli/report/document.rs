@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::incidents::Incident;
 use super::sources::Sources;
 use super::timeline::{self, Entry};
-use crate::cli::remote::json::Reading;
+use crate::cli::remote::json::{Reading, present};
 use crate::controller::crd::{EventLog, Evidence, Isolation, Kind, Phase, Replacement, Status};
 use crate::controller::gateway::causes;
 
@@ -193,8 +193,4 @@ fn gaps(incident: &Incident, first_event: Option<&Event>, sources: &Sources) -> 
     ];
     let own = gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap.into());
     sources.gaps.iter().cloned().chain(own).collect()
-}
-
-fn present(text: &str) -> Option<String> {
-    (!text.is_empty()).then(|| text.into())
 }

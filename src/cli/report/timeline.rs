@@ -90,7 +90,7 @@ fn reconstruct(status: &Status) -> Vec<Moment> {
         (status.return_time, Reason::Back),
     ];
     let moment = |(time, reason): (Option<Timestamp>, Reason)| {
-        Some(Moment { time: time?, reason, blocked: String::new() })
+        Some(Moment { time: time?, reason, message: String::new() })
     };
     let mut moments: Vec<Moment> = known.into_iter().filter_map(moment).collect();
     if moments.iter().all(|it| it.reason != status.reason) {
@@ -99,16 +99,16 @@ fn reconstruct(status: &Status) -> Vec<Moment> {
             time: blocked
                 .map_or(status.phase_time, |it| it.last_transition_time.max(status.phase_time)),
             reason: status.reason.clone(),
-            blocked: blocked.map(|it| it.message.clone()).unwrap_or_default(),
+            message: blocked.map(|it| it.message.clone()).unwrap_or_default(),
         });
     }
     moments
 }
 
-fn of_moment(Moment { time, reason, blocked }: &Moment) -> Entry {
+fn of_moment(Moment { time, reason, message }: &Moment) -> Entry {
     let source = if *reason == Reason::LastHeartbeat { "node" } else { "controller" };
     let message =
-        if blocked.is_empty() { meaning(reason).into() } else { format!("Blocked. {blocked}") };
+        if message.is_empty() { meaning(reason).into() } else { format!("Blocked. {message}") };
     Entry { time: *time, source, kind: reason.to_string(), message }
 }
 

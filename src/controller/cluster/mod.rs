@@ -21,7 +21,7 @@ pub use access::{access, of_plugin};
 pub use events::{Note, node_reference};
 pub use fences::{OPENED, ORIGINAL_UID};
 pub use nodes::{AttachmentObject, Fenceable, LeaseObject, NodeObject, renewal_stored_at};
-pub use pods::{PodObject, TolerationSpec};
+pub use pods::{PodObject, TolerationSpec, is_static, part_of_fencegate};
 
 const CALL_TIME: Duration = Duration::from_secs(10);
 /// Keeps a storm of incidents from becoming a storm of requests.

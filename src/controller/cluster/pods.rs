@@ -1,6 +1,6 @@
 //! Pods. They are listed by field selector when needed, and never cached.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core;
@@ -71,6 +71,17 @@ impl PodSpec {
     }
 }
 
+/// Whether it only mirrors a pod that its kubelet runs from a file.
+pub fn is_static(pod: &ObjectMeta) -> bool {
+    annotation(pod, "kubernetes.io/config.mirror").is_some()
+}
+
+/// "controller" or "gateway", for the labels of one of the chart's pods.
+pub fn part_of_fencegate(labels: &BTreeMap<String, String>) -> Option<&str> {
+    labels.get("app.kubernetes.io/name").filter(|name| *name == "fencegate")?;
+    labels.get("app.kubernetes.io/component").map(String::as_str)
+}
+
 impl From<PodObject> for Pod {
     fn from(PodObject { metadata, spec, status }: PodObject) -> Self {
         let name = metadata.name.clone().unwrap_or_default();
@@ -94,7 +105,7 @@ impl From<PodObject> for Pod {
         let unplaced = scheduled.filter(|it| it.status == "False");
         Self {
             owner: owner.map(|owner| clip(&format!("{}/{}", owner.kind, owner.name), 320)),
-            is_static: annotation(&metadata, "kubernetes.io/config.mirror").is_some(),
+            is_static: is_static(&metadata),
             upgrades_node: super::reboots::upgrades_node(&metadata),
             claims: spec.volumes.iter().filter_map(claim).collect(),
             inline_volumes,

@@ -101,7 +101,22 @@ pub struct NodeFenceTemplateSpec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 struct Template {
     #[serde(default)]
-    spec: NodeFenceSpec,
+    spec: TemplateSpec,
+}
+
+/// What is asked for. All of it is optional.
+// A dry run or a drill is safe only under a name of its own, which a template cannot give.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct TemplateSpec {
+    /// Why, for the gateway's history.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 200))]
+    reason: String,
+    /// Auto, PowerOn or StayOff, in place of the policy's afterRelease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "AfterRelease")]
+    after_release: Option<AfterRelease>,
 }
 
 /// What has happened so far.
@@ -310,7 +325,8 @@ impl Phase {
 }
 
 impl Evidence {
-    /// How the `basis` of an attestation begins.
+    /// How the `basis` of an attestation begins. Never reword it: NodeFences have it stored, also
+    /// those of earlier releases, and it alone tells a person's word from a device's readings.
     pub const ATTESTED: &str = "attested by";
 
     pub fn is_attested(&self) -> bool {

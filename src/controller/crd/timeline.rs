@@ -14,9 +14,9 @@ pub struct Moment {
     pub time: Timestamp,
     #[schemars(with = "String")]
     pub reason: Reason,
-    /// The start of the message, if the incident was blocked.
+    /// The start of the message. It is kept only if the incident was blocked.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub blocked: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -28,7 +28,7 @@ impl Dump {
             .map(ToString::to_string)
             .filter(|it| crate::config::parse_address(it).is_ok());
         let (nmi, wait) = (asked.nmi, asked.wait.0.try_into().ok());
-        let request = api::CrashDump { nmi, wait, expected_addresses: usable.collect() };
+        let request = api::CrashDump { nmi, wait, source_addresses: usable.collect() };
         Some(Self { wait: asked.wait.0, request })
     }
 }

@@ -36,18 +36,18 @@ fn add_moments(facts: &Facts, before: Option<&Status>, status: &mut Status) {
         Reason::Silent | Reason::DiedAgain | Reason::Fenced | Reason::Isolated
     );
     if let Some(time) = status.last_heartbeat_time.filter(|_| is_new && is_last) {
-        let moment = Moment { time, reason: Reason::LastHeartbeat, blocked: String::new() };
+        let moment = Moment { time, reason: Reason::LastHeartbeat, message: String::new() };
         if !timeline.contains(&moment) {
             timeline.push(moment);
         }
     }
     if is_new {
-        let message = if status.is(Kind::Blocked) { status.message.as_str() } else { "" };
-        let mut blocked = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
-        if blocked.len() < message.len() {
-            blocked.push('…');
+        let whole = if status.is(Kind::Blocked) { status.message.as_str() } else { "" };
+        let mut message = whole[..whole.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
+        if message.len() < whole.len() {
+            message.push('…');
         }
-        timeline.push(Moment { time: facts.now, reason: status.reason.clone(), blocked });
+        timeline.push(Moment { time: facts.now, reason: status.reason.clone(), message });
     }
     let excess = timeline.len().saturating_sub(MAX_MOMENTS);
     if excess > 0 {

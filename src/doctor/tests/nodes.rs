@@ -141,7 +141,7 @@ fn a_budget_is_compared_with_the_nodes_of_a_rack_that_it_covers() {
 fn a_second_way_must_cover_the_nodes_volumes_and_its_lack_only_warns() {
     let storage = "The gateway can isolate the machine from the volumes of rbd.example.";
     for (way, message, driver, found) in [
-        ("None", "", "rbd.example", &["Warning NoSecondWay a"][..]),
+        ("None", "", "rbd.example", &["Warning NoFallback a"][..]),
         ("Storage", storage, "rbd.example", &[]),
         ("Storage", storage, "nfs.example", &["Warning NotCovered a"]),
         ("Ports", "", "nfs.example", &[]),

@@ -250,7 +250,7 @@ impl Driver for Bmc {
         let mut reading = Reading::new(power, &format!("{power:?}"), identity, place);
         reading.caveat = self.set().caveat.map(Into::into);
         reading.boot = self.set().boot.clone();
-        Ok(reading.with_settle(self.set().early_off))
+        Ok(reading.with_early_off(self.set().early_off))
     }
 
     async fn switch(&self, command: Command<'_>, _: &Call) -> Result<(), Error> {

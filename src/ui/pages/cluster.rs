@@ -168,7 +168,7 @@ fn incident(incident: &Incident) -> Markup {
                 @for moment in status.iter().flat_map(|status| &status.timeline) {
                     p.meta {
                         (parts::time(Some(moment.time))) " " b { (text(&moment.reason.to_string())) }
-                        " " (text(&moment.blocked))
+                        " " (text(&moment.message))
                     }
                 }
                 (parts::command(&format!("fencegate report {node} --incident {name}")))

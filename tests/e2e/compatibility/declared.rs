@@ -1,9 +1,13 @@
-//! What the binary says about itself: its flags, configuration keys and CRDs.
+//! What the binary says about itself, such as its flags, configuration keys and CRDs, and the
+//! chart's values.
+
+use std::fs;
 
 use serde_json::{Value, json};
 
 use super::Surface;
-use crate::support::{Gateway, fencegate, run};
+use crate::observability::lone_controller;
+use crate::support::{Gateway, Process, eventually, fencegate, run};
 
 async fn stdout(arguments: &str) -> String {
     let mut command = fencegate();
@@ -80,8 +84,56 @@ pub async fn configuration_keys(surface: &mut Surface) {
         config.as_object_mut().unwrap().entry("targets").or_insert(json!([]));
         gateway.configure(config);
         let error = gateway.cli(&["validate", "--config", "fencegate.yaml"]).await.exits(2).stderr;
-        let (_, keys) = error.split_once("use one of").unwrap_or_else(|| panic!("{path}: {error}"));
-        surface.extend(keys.split('`').skip(1).step_by(2).map(|key| format!("config {path}{key}")));
+        surface.extend(choices(&error).map(|key| format!("config {path}{key}")));
+    }
+}
+
+fn choices(error: &str) -> impl Iterator<Item = &str> {
+    let (_, words) = error.split_once("use one of").unwrap_or_else(|| panic!("{error}"));
+    words.split('`').skip(1).step_by(2)
+}
+
+/// What a receiver can ask each program for.
+pub async fn notification_events(surface: &mut Surface) {
+    let notify = json!([{"url": "https://127.0.0.1", "events": ["zzzzzz"]}]);
+    let (mut controller, _, _cluster, folder) = lone_controller().await;
+    folder.configure(json!({"targets": [], "notify": notify}));
+    folder.write("notify.yaml", json!({"notify": notify}).to_string());
+    let error = folder.cli(&["validate", "--config", "fencegate.yaml"]).await.exits(2).stderr;
+    surface.extend(choices(&error).map(|event| format!("notification gateway {event}")));
+
+    // A controller goes on without its receivers, and only logs the mistake.
+    let log = folder.path("controller.log");
+    let _process = Process::spawn(controller.args(["--notify", "notify.yaml"]), &log);
+    let mistake = || {
+        let log = fs::read_to_string(&log).unwrap();
+        let mut lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        lines.find(|line| line.contains("use one of")).map(String::from)
+    };
+    eventually("the controller's complaint", async || mistake().is_some()).await;
+    let error = mistake().unwrap();
+    surface.extend(choices(&error).map(|event| format!("notification controller {event}")));
+}
+
+/// A NodeFence's reasons. The CRD allows any word, so only the source lists them.
+pub fn reasons(surface: &mut Surface) {
+    let source = include_str!("../../../src/controller/crd/reason.rs");
+    let variants = source.lines().skip_while(|line| *line != "pub enum Reason {");
+    let words =
+        variants.take_while(|line| *line != "}").filter_map(|it| it.trim().strip_suffix(','));
+    let words = words.filter(|word| word.chars().all(|c| c.is_ascii_alphanumeric()));
+    surface.extend(words.map(|word| format!("reason {word}")));
+}
+
+pub fn chart_values(surface: &mut Surface) {
+    let schema = include_str!("../../../deploy/chart/values.schema.json");
+    values("", &serde_json::from_str(schema).unwrap(), surface);
+}
+
+fn values(path: &str, node: &Value, surface: &mut Surface) {
+    for (name, field) in node["properties"].as_object().into_iter().flatten() {
+        surface.insert(format!("chart {path}{name}"));
+        values(&format!("{path}{name}."), field, surface);
     }
 }
 

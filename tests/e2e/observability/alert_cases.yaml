@@ -497,8 +497,8 @@ tests:
   - name: a receiver restarts, one stays away, one refuses a message, and a file is wrong
     interval: 1m
     input_series:
-      - {series: 'fencegate_notify_receivers_failing{job="restarts"}', values: 1x5 0x20}
-      - {series: 'fencegate_notify_receivers_failing{job="away"}', values: 1x25}
+      - {series: 'fencegate_notification_receivers_failing{job="restarts"}', values: 1x5 0x20}
+      - {series: 'fencegate_notification_receivers_failing{job="away"}', values: 1x25}
       - {series: 'fencegate_controller_notifications_dropped_total{job="refuses"}', values: 0 1x25}
       - {series: 'fencegate_controller_config_last_reload_successful{job="wrong"}', values: 0x25}
     promql_expr_test:

@@ -63,7 +63,7 @@ async fn alertmanager_pages_for_an_off_a_breach_and_an_unfit_target_and_for_its_
     gateway.configure(config);
     serves(&metrics, r#"target_trouble{target="node-0",trouble="hold_orphaned"} 1"#).await;
 
-    serves(&metrics, "notify_receivers_failing 1").await;
+    serves(&metrics, "notification_receivers_failing 1").await;
     let is_untrusted = |line: &str| line.contains("receiver 2") && line.contains("tls: {ca: FILE}");
     assert!(gateway.log().lines().any(is_untrusted), "{}", gateway.log());
 }

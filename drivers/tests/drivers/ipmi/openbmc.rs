@@ -21,7 +21,7 @@ async fn an_off_must_last_15_seconds_unless_something_rules_openbmc_out() {
         let builder = quirks.iter().copied().fold(Bmc::builder().suites(suites), Builder::quirk);
         let (_, _bmc, device) = start_with(builder, query).await;
         let case = format!("{quirks:?} {suites:?} {query}");
-        assert_eq!(device.read().await.unwrap().settle.as_secs(), seconds, "{case}");
+        assert_eq!(device.read().await.unwrap().early_off.as_secs(), seconds, "{case}");
         // The next session starts with the suite that worked.
         device.driver.close().await;
         let said = granted(&device).await;

@@ -48,7 +48,7 @@ fn list_without_a_link(bmc: &Bmc) {
 }
 
 async fn power_and_wait(device: &Device) -> (Power, Duration) {
-    device.read().await.map(|reading| (reading.power, reading.settle)).unwrap()
+    device.read().await.map(|reading| (reading.power, reading.early_off)).unwrap()
 }
 
 #[tokio::test]
@@ -72,7 +72,7 @@ async fn on_any_bmc_a_chassis_that_holds_only_this_system_vetoes_its_off() {
         let (_machine, bmc, device) = start_early_off().await;
         link_to(&bmc, chassis.clone());
         let reading = device.read().await.unwrap();
-        assert_eq!((reading.power, reading.settle), (power, Duration::ZERO), "{chassis}");
+        assert_eq!((reading.power, reading.early_off), (power, Duration::ZERO), "{chassis}");
         assert_eq!(reading.raw.contains(KEY), power != Power::Off, "{}", reading.raw);
     }
 }
@@ -163,7 +163,7 @@ async fn the_first_status_of_a_running_openbmc_tells_whether_a_fence_will_wait()
         let (_machine, bmc, device) = start().await;
         as_openbmc(&bmc);
         link_to(&bmc, chassis);
-        assert_eq!(super::status(&device).await.unwrap().settle, wait);
+        assert_eq!(super::status(&device).await.unwrap().early_off, wait);
     }
 }
 

@@ -207,7 +207,7 @@ async fn protected(lab: &Lab) {
     lab.create(&[serde_saphyr::from_str(role).unwrap()]).await;
     user(lab, "auditor", "clusterrolebinding", "fencegate-doctor").await;
     let report = alone(lab, "auditor", &["-o", "json"]).await.exits(0).json();
-    assert_eq!(found(&report, "good"), ["warning NoSecondWay"]);
+    assert_eq!(found(&report, "good"), ["warning NoFallback"]);
     let recoveries =
         ["good", SPARE, "unlisted"].map(|name| node(&report, name)["recovers"].clone());
     assert_eq!(recoveries, ["yes", "yes", "nothing_to_free"]);

@@ -36,7 +36,7 @@ pub fn examine(
                 return Some((Reason::NotCovered.to_string(), Some(concern)));
             }
         },
-        _ => Some(Concern::warning(Code::NoSecondWay, message)),
+        _ => Some(Concern::warning(Code::NoFallback, message)),
     };
     Some((way, concern))
 }
