@@ -84,7 +84,7 @@ impl Cached for LeaseObject {
     fn store(term: &Term, node: &str, lease: Option<Self>) {
         let mut cache = term.cache();
         let changed = cache.observe(node, lease.and_then(|lease| lease.heartbeat()), term.now());
-        if changed && cache.incidents.values().any(|it| it.node == node && it.is_open()) {
+        if changed && cache.incidents.of(node).any(Incident::is_open) {
             term.wake(node);
         }
     }

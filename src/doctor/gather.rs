@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
@@ -11,6 +12,7 @@ use kube::core::Request;
 use kube::{Client, Resource};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 use crate::client::kubernetes::{RequestError, ask};
@@ -29,8 +31,12 @@ const LEASE_POLL: Duration = Duration::from_millis(500);
 const TAKEOVER_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
-struct Page {
+struct PageHead {
     metadata: ListMeta,
+}
+
+#[derive(Deserialize)]
+struct PageItems {
     items: Option<Vec<Value>>,
 }
 
@@ -102,26 +108,39 @@ async fn list(
     path: &str,
     snapshot: &mut Snapshot,
 ) -> Result<(), RequestError> {
-    let unusable = |cause| RequestError { code: Some(200), cause };
-    let mut params = ListParams::default().limit(PAGE_SIZE);
-    params.field_selector = (source == Source::Pods).then(|| PLACED_PODS.into());
+    let fetch = |continue_token| async move {
+        let mut params = ListParams { continue_token, ..ListParams::default().limit(PAGE_SIZE) };
+        params.field_selector = (source == Source::Pods).then(|| PLACED_PODS.into());
+        let request = Request::new(path).list(&params).map_err(kube::Error::BuildRequest);
+        ask(async { client.request_text(request?).await }).await
+    };
+    let mut page = fetch(None).await?;
     for _ in 0..MAX_PAGES {
-        let page: Page = ask(async {
-            client
-                .request(Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?)
-                .await
-        })
-        .await?;
-        for object in page.items.into_iter().flatten() {
-            let name = object["metadata"]["name"].to_string();
-            snapshot.add(source, object).map_err(|error| unusable(format!("{name}: {error}")))?;
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
+        let PageHead { metadata } = serde_json::from_str(&page).map_err(unusable)?;
+        // The API server takes about as long to write a page as it takes to read one.
+        let mut own = std::mem::take(snapshot);
+        let reading = spawn_blocking(move || (add_page(&mut own, source, &page), own));
+        let token = metadata.continue_.filter(|token| !token.is_empty());
+        let next = OptionFuture::from(token.map(|token| fetch(Some(token)))).await;
+        let added;
+        (added, *snapshot) = reading.await.map_err(unusable)?;
+        added?;
+        let Some(next) = next else { return Ok(()) };
+        page = next?;
     }
     Err(unusable(format!("the list has more than {MAX_PAGES} pages")))
+}
+
+fn add_page(snapshot: &mut Snapshot, source: Source, page: &str) -> Result<(), RequestError> {
+    let PageItems { items } = serde_json::from_str(page).map_err(unusable)?;
+    items.into_iter().flatten().try_for_each(|object| {
+        let name = object["metadata"]["name"].to_string();
+        snapshot.add(source, object).map_err(|error| unusable(format!("{name}: {error}")))
+    })
+}
+
+fn unusable(cause: impl ToString) -> RequestError {
+    RequestError { code: Some(200), cause: cause.to_string() }
 }
 
 /// `None` if a controller runs. Only a renewal of its Lease shows that: the time in the Lease

@@ -105,7 +105,9 @@ impl Snapshot {
             Source::Incidents => {
                 let fence = NodeFence::deserialize(object)?;
                 let incident = Some(Incident::from(&fence)).filter(Incident::is_open);
-                self.cache.incidents.extend(fence.uid().zip(incident));
+                if let Some((uid, incident)) = fence.uid().zip(incident) {
+                    self.cache.incidents.insert(uid, incident);
+                }
             }
             Source::Pods => {
                 let needs = Arc::new(Needs::new(&object)?);

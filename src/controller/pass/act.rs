@@ -117,7 +117,7 @@ impl<'a> Pass<'a> {
             pass.facts.ailment = Some(condition);
         }
         pass.facts.barriers = cache.barriers.get(&name).cloned().unwrap_or_default();
-        pass.facts.summary = cache.summary(&name, cache.incidents.values(), term.now());
+        pass.facts.summary = cache.summary(&name, cache.incidents.weighing_on_others(), term.now());
         Ok(pass)
     }
 

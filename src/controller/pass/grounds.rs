@@ -30,7 +30,7 @@ impl Grounds {
     fn of(cache: &ClusterCache, incident: &Incident, now: Duration) -> Self {
         let node = cache.nodes.get(&incident.node);
         let policy = node.and_then(|node| cache.policy_for(node)).map(|(_, policy)| policy);
-        let others = cache.incidents.values().filter(|it| it.node == incident.node && it.is_open());
+        let others = cache.incidents.of(&incident.node).filter(|it| it.is_open());
         let dumps = policy.is_some_and(|policy| policy.crash_dump.is_some());
         Self {
             labels: node.map(|node| node.labels.clone()),
@@ -41,7 +41,8 @@ impl Grounds {
                 .filter(|_| dumps)
                 .map(|node| (node.boot_id.clone(), node.ready)),
             guards: dumps.then(|| {
-                let summary = cache.summary(&incident.node, cache.incidents.values(), now);
+                let summary =
+                    cache.summary(&incident.node, cache.incidents.weighing_on_others(), now);
                 (
                     summary.storm.is_some(),
                     summary.quorums.iter().any(|it| quorum_veto(it).is_some()),

@@ -29,7 +29,7 @@ const UNHEALTHY_POLL: Duration = Duration::from_secs(20);
 
 /// Gives the time until the node should be looked at again.
 pub async fn run(term: Arc<Term>, node: String) -> Duration {
-    let has_incidents = term.cache().incidents.values().any(|it| it.node == node);
+    let has_incidents = term.cache().incidents.of(&node).next().is_some();
     let turn = if has_incidents { &term.readers } else { &term.new_suspects }.acquire().await.ok();
     // Boxed, so that a pass that waits for its turn is small.
     pause_after(&node, Box::pin(reconcile(&term, &node, turn)).await)
@@ -52,8 +52,7 @@ async fn reconcile(
     node: &str,
     mut turn: Option<SemaphorePermit<'_>>,
 ) -> Result<Duration, ApiError> {
-    let known: Vec<Incident> =
-        term.cache().incidents.values().filter(|it| it.node == node).cloned().collect();
+    let known: Vec<Incident> = term.cache().incidents.of(node).cloned().collect();
     let (mut pause, mut busy) = (Duration::from_secs(60 * 60), Vec::new());
     for incident in &known {
         match rest_of_finished(term, incident, &known) {

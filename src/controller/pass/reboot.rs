@@ -7,8 +7,9 @@ use tokio::time::timeout;
 use crate::controller::rules::{Facts, RebootFacts};
 use crate::controller::term::Term;
 
-/// A sign that cannot be read spares nothing, and must not hold up a fence.
-const LEASE_TIME: Duration = Duration::from_secs(3);
+/// A sign that cannot be read spares nothing, and must not hold up a fence for long. An API server
+/// that takes 3 s a request is still heard.
+const LEASE_TIME: Duration = Duration::from_secs(5);
 
 pub async fn observe(term: &Term, facts: &Facts) -> RebootFacts {
     if facts.policy.reboot_grace.is_none() || facts.incident.is_confirmed() {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::ailments::Ailments;
 use super::clocks::Clocks;
+use super::incidents::Incidents;
 use super::life::SignsOfLife;
 use super::probes::{LostProbes, Reach};
 use super::quorum::{Group, Quorum};
@@ -27,8 +28,7 @@ pub struct ClusterCache {
     pub nodes: BTreeMap<String, Node>,
     pub policies: BTreeMap<String, Policy>,
     pub policy_records: BTreeMap<String, PolicyRecord>,
-    /// By UID.
-    pub incidents: BTreeMap<String, Incident>,
+    pub incidents: Incidents,
     pub attachments: HashMap<String, Attachment>,
     /// What each node's barriers covered at its last check, if anything.
     pub barriers: HashMap<String, Coverage>,
@@ -41,6 +41,8 @@ pub struct ClusterCache {
     pub boot_signs: HashMap<String, String>,
     /// As of the last `find_suspects`.
     troubles: HashMap<String, Trouble>,
+    /// How many of those count as silent.
+    silent: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +62,10 @@ impl ClusterCache {
         let changed = self.clocks.observe(node, heartbeat, now);
         if changed {
             self.life.observe_lease(node, heartbeat, now);
+            // A machine that was fenced may be back before its Lease has run out.
+            if self.incidents.of(node).any(|it| it.is_open() && it.is_confirmed()) {
+                self.clocks.forget_pace(node);
+            }
             self.explained.remove(node);
             self.asked.remove(node);
             self.boot_signs.remove(node);
@@ -159,6 +165,7 @@ impl ClusterCache {
         self.troubles = self.nodes.values().filter_map(trouble).collect();
         let explained = |name| self.explained.contains(name) || fenced.contains(name);
         let unexplained = self.silent().filter(|name| !explained(*name)).count();
+        self.silent = self.silent().count();
         self.clocks.count_unexplained(unexplained, now);
         let suspects = self.nodes.values().filter(|it| self.troubles.contains_key(&it.name));
         suspects.filter(|node| self.is_covered(node)).map(|node| node.name.clone()).collect()
@@ -207,10 +214,10 @@ impl ClusterCache {
             |it: &Group| self.nodes.get(node).is_some_and(|own| it.includes(&own.labels));
         ClusterSummary {
             nodes: self.nodes.len(),
-            silent: self.silent().count(),
+            silent: self.silent,
             storm: self.clocks.storm(now),
             switching_off,
-            doubting_drill: (self.incidents.values())
+            doubting_drill: (self.incidents.weighing_on_others())
                 .find(|it| super::drill::casts_doubt(it))
                 .map(Incident::delete_command),
             quorums: Group::all(&self.policies).filter(is_member).map(quorum).collect(),

@@ -53,6 +53,12 @@ impl Clocks {
         true
     }
 
+    pub fn forget_pace(&mut self, node: &str) {
+        if let Some(lease) = self.leases.get_mut(node) {
+            lease.gaps = Default::default();
+        }
+    }
+
     pub fn heartbeat(&self, node: &str) -> Option<Heartbeat> {
         self.leases.get(node).map(|lease| lease.heartbeat)
     }

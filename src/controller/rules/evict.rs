@@ -44,12 +44,16 @@ pub fn step(draft: Draft) -> Step {
     let heartbeat =
         facts.heartbeat_other_than(status.late_heartbeat_time.or(status.last_heartbeat_time));
     let needed = silence_needed(facts);
-    if heartbeat.is_none() && facts.silence < needed && !probes::is_surely_down(facts) {
+    let plan = Plan::new(&draft);
+    // A new leader counts the silence from nothing. If it waited again with nothing left to evict,
+    // the incident would only keep the next node from being fenced.
+    let is_drained = status.phase == Phase::Draining && plan.pods.is_empty() && !plan.needs_proof();
+    let is_down = facts.silence >= needed || probes::is_surely_down(facts);
+    if heartbeat.is_none() && !is_down && !is_drained {
         // If the gateway switched off another machine, only the next heartbeat will tell.
         let message = "The machine is off. Making sure that the node has fallen silent too.";
         return draft.note(Reason::AwaitingSilence, message).wait(needed - facts.silence);
     }
-    let plan = Plan::new(&draft);
     if heartbeat.is_none() && !plan.needs_proof() {
         return without_proof(draft, &plan);
     }

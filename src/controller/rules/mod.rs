@@ -30,6 +30,7 @@ mod facts;
 mod fence;
 mod guards;
 mod hand_back;
+mod incidents;
 mod isolate;
 mod isolated;
 mod life;

@@ -40,8 +40,7 @@ async fn answer(term: &Term, known: &Incident) -> Result<(), ApiError> {
     if !incident.awaits_verdict() {
         return Ok(());
     }
-    let others: Vec<Incident> =
-        term.cache().incidents.values().filter(|it| it.node == incident.node).cloned().collect();
+    let others: Vec<Incident> = term.cache().incidents.of(&incident.node).cloned().collect();
     let rival = rules::rival(&incident, &others);
     // The facts are gathered as for the real thing.
     incident.spec.dry_run = false;

@@ -169,3 +169,12 @@ fn an_unhealthy_condition_must_last_and_many_at_once_are_a_storm() {
     assert_eq!(suspects(&["n1", "n2", "n3"], 5), ("n1".into(), false));
     assert_eq!(suspects(&["n1", "n2", "n3"], 10), ("n1 n2 n3".into(), true));
 }
+
+#[test]
+fn the_time_that_a_node_was_fenced_is_not_its_kubelets_pace() {
+    let mut cache = cache();
+    cache.incidents.insert("1".into(), Incident { node: "n1".into(), ..confirmed().incident });
+    renew(&mut cache, &["n1", "n2"], 30);
+    assert_eq!(cache.suspicion("n1", seconds(43)), Some(Trouble::Silent));
+    assert_eq!(cache.suspicion("n2", seconds(43)), Some(Trouble::Late));
+}

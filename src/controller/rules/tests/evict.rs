@@ -231,3 +231,13 @@ fn a_boot_that_the_gateway_missed_explains_one_heartbeat_and_no_more() {
     facts.boots("b2");
     assert_eq!(facts.waits(), "WrongMachine");
 }
+
+#[test]
+fn a_new_leader_awaits_silence_again_only_if_there_is_something_to_evict() {
+    let mut facts = emptied();
+    assert_eq!(facts.waits(), "Evicted");
+    facts.silence = seconds(1);
+    assert_eq!(facts.waits(), "Evicted");
+    facts.workload.pods.push(pod("late"));
+    assert_eq!(facts.waits(), "AwaitingSilence");
+}

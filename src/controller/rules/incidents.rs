@@ -1,0 +1,55 @@
+//! The cached incidents. A storm has thousands, and a pass must not have to look at them all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Incident;
+use crate::controller::crd::Phase;
+
+#[derive(Debug, Default)]
+pub struct Incidents {
+    by_uid: BTreeMap<String, Incident>,
+    /// Pairs of a node's name and a UID.
+    by_node: BTreeSet<(String, String)>,
+    /// The UIDs of those that the guards of other nodes must know of.
+    weighty: BTreeSet<String>,
+}
+
+impl Incidents {
+    pub fn get(&self, uid: &str) -> Option<&Incident> {
+        self.by_uid.get(uid)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Incident> {
+        self.by_uid.values()
+    }
+
+    pub fn of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Incident> {
+        let pairs = self.by_node.range((node.to_owned(), String::new())..);
+        pairs.take_while(move |(own, _)| own == node).filter_map(|(_, uid)| self.get(uid))
+    }
+
+    /// Those whose fence has begun and is not over, and drills that have left a doubt.
+    pub fn weighing_on_others(&self) -> impl Iterator<Item = &Incident> {
+        self.weighty.iter().filter_map(|uid| self.get(uid))
+    }
+
+    /// Returns the one that it replaces.
+    pub fn insert(&mut self, uid: String, incident: Incident) -> Option<Incident> {
+        let before = self.remove(&uid);
+        let phase = incident.status.as_ref().map(|status| status.phase).unwrap_or_default();
+        let has_begun = phase != Phase::Suspect && !phase.is_finished();
+        if has_begun || super::drill::casts_doubt(&incident) {
+            self.weighty.insert(uid.clone());
+        }
+        self.by_node.insert((incident.node.clone(), uid.clone()));
+        self.by_uid.insert(uid, incident);
+        before
+    }
+
+    pub fn remove(&mut self, uid: &str) -> Option<Incident> {
+        let incident = self.by_uid.remove(uid)?;
+        self.by_node.remove(&(incident.node.clone(), uid.to_owned()));
+        self.weighty.remove(uid);
+        Some(incident)
+    }
+}
