@@ -1,6 +1,7 @@
 //! TLS to a device, trusted as its [`Trust`] says.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -13,7 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct};
-use rustls::{NamedGroup, OtherError, RootCertStore, SignatureScheme};
+use rustls::{CipherSuite, NamedGroup, OtherError, RootCertStore, SignatureScheme};
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
@@ -25,21 +26,25 @@ use crate::{Call, Credentials, Error, ErrorKind, Registry, SpecError, SpecField,
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     let mut provider = crypto::aws_lc_rs::default_provider();
     provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    // Processors have instructions for its hash, and not for that of the 256-bit suite.
+    provider.cipher_suites.sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 });
 
-/// Puts a key for the first group alone into the hello. A post-quantum key makes it longer than
-/// a packet, which some servers cannot take. A server that wants one can still ask for it.
-#[derive(Debug)]
-struct FirstGroupOnly;
+const POST_QUANTUM: NamedGroup = NamedGroup::X25519MLKEM768;
 
-impl KeyShareSelector for FirstGroupOnly {
+/// Puts a key for this group alone into the hello. A post-quantum key makes it longer than a
+/// packet, which some servers cannot take. So only a server that has asked for one gets it at once.
+#[derive(Debug)]
+struct KeyFor(NamedGroup);
+
+impl KeyShareSelector for KeyFor {
     fn select_key_shares(
         &self,
         _: Option<usize>,
-        _: &[&'static dyn SupportedKxGroup],
+        groups: &[&'static dyn SupportedKxGroup],
     ) -> KeyShareSelection {
-        KeyShareSelection::new().with(0)
+        KeyShareSelection::new().with(groups.iter().position(|it| it.name() == self.0).unwrap_or(0))
     }
 }
 
@@ -56,7 +61,12 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 /// Makes TLS connections. It is cheap to create and to clone.
 #[derive(Clone, Debug)]
-pub(crate) struct Tls(Arc<Verifier>, Option<Arc<SingleCertAndKey>>);
+pub(crate) struct Tls {
+    verifier: Arc<Verifier>,
+    own_certificate: Option<Arc<SingleCertAndKey>>,
+    /// The latest handshake ended with a post-quantum key, which cost a round trip if unforeseen.
+    was_post_quantum: Arc<AtomicBool>,
+}
 
 #[derive(Debug)]
 enum Verifier {
@@ -75,31 +85,27 @@ struct Authorities {
 impl Tls {
     pub(crate) fn new(trust: &Trust, registry: &mut Registry) -> Result<Self, SpecError> {
         let wrong = |message| Err(SpecError::new(SpecField::Trust, message));
-        Ok(Self(
-            Arc::new(match trust {
-                Trust::SystemRoots => Verifier::SystemRoots,
-                Trust::Insecure => Verifier::Insecure,
-                Trust::Pins(pins) if pins.is_empty() => {
-                    return wrong("`pin` is empty; list at least one");
+        let verifier = Arc::new(match trust {
+            Trust::SystemRoots => Verifier::SystemRoots,
+            Trust::Insecure => Verifier::Insecure,
+            Trust::Pins(pins) if pins.is_empty() => {
+                return wrong("`pin` is empty; list at least one");
+            }
+            Trust::Pins(pins) => Verifier::Pins(pins.clone()),
+            Trust::Authorities(certificates) => {
+                let key: Vec<&[u8]> = certificates.iter().map(AsRef::as_ref).collect();
+                let authorities = registry.shared(&key, || {
+                    let mut roots = RootCertStore::empty();
+                    roots.add_parsable_certificates(certificates.iter().cloned());
+                    Authorities { certificates: certificates.clone(), roots }
+                });
+                if authorities.roots.is_empty() {
+                    return wrong("`ca` holds no usable certificate; give the authority's, in PEM");
                 }
-                Trust::Pins(pins) => Verifier::Pins(pins.clone()),
-                Trust::Authorities(certificates) => {
-                    let key: Vec<&[u8]> = certificates.iter().map(AsRef::as_ref).collect();
-                    let authorities = registry.shared(&key, || {
-                        let mut roots = RootCertStore::empty();
-                        roots.add_parsable_certificates(certificates.iter().cloned());
-                        Authorities { certificates: certificates.clone(), roots }
-                    });
-                    if authorities.roots.is_empty() {
-                        return wrong(
-                            "`ca` holds no usable certificate; give the authority's, in PEM",
-                        );
-                    }
-                    Verifier::Authorities(authorities)
-                }
-            }),
-            None,
-        ))
+                Verifier::Authorities(authorities)
+            }
+        });
+        Ok(Self { verifier, own_certificate: None, was_post_quantum: Arc::default() })
     }
 
     /// Shows the client certificate of `credentials`, if they have one, to a device that asks.
@@ -111,7 +117,7 @@ impl Tls {
         let message = "`keyFile` is not the key of an X.509 v3 certificate in `certFile`; \
                        name the certificate's own key, in PEM and without a passphrase";
         let pair = pair.ok_or_else(|| SpecError::credentials(message))?;
-        Ok(Self(self.0, Some(Arc::new(pair.into()))))
+        Ok(Self { own_certificate: Some(Arc::new(pair.into())), ..self })
     }
 
     /// Returns only once the device has proved that it is trusted.
@@ -125,14 +131,22 @@ impl Tls {
             Error::new(ErrorKind::Untrusted, "TLS does not allow this host name")
                 .with_remedy("use the device's IP address")
         })?;
-        let config = self.config(call).await?;
+        let mut config = self.config(call).await?;
+        // Taken, so that a device which fails on the long hello gets the short one next.
+        if self.was_post_quantum.swap(false, Relaxed) {
+            config.kx_selector = &KeyFor(POST_QUANTUM);
+        }
         let handshake = TlsConnector::from(Arc::new(config)).connect(name, stream);
-        handshake.await.map_err(|error| explain_io(&error))
+        let stream = handshake.await.map_err(|error| explain_io(&error))?;
+        let group = stream.get_ref().1.negotiated_key_exchange_group();
+        self.was_post_quantum.store(group.is_some_and(|it| it.name() == POST_QUANTUM), Relaxed);
+        Ok(stream)
     }
 
     /// The settings, also for a client that makes its own connections.
     pub(crate) async fn config(&self, call: &Call) -> Result<ClientConfig, Error> {
-        if matches!(*self.0, Verifier::SystemRoots) && LazyLock::get(&SYSTEM_ROOTS).is_none() {
+        if matches!(*self.verifier, Verifier::SystemRoots) && LazyLock::get(&SYSTEM_ROOTS).is_none()
+        {
             let load = tokio::task::spawn_blocking(|| LazyLock::force(&SYSTEM_ROOTS));
             call.off_the_clock(load).await.ok();
         }
@@ -140,14 +154,14 @@ impl Tls {
             .with_safe_default_protocol_versions()
             .map_err(|error| explain(&error))?
             .dangerous()
-            .with_custom_certificate_verifier(self.0.clone())
+            .with_custom_certificate_verifier(self.verifier.clone())
             .with_no_client_auth();
-        if let Some(own) = &self.1 {
+        if let Some(own) = &self.own_certificate {
             config.client_auth_cert_resolver = own.clone();
         }
         // Every connection shows its certificate, so a swapped device is seen at once.
         config.resumption = Resumption::disabled();
-        config.kx_selector = &FirstGroupOnly;
+        config.kx_selector = &KeyFor(NamedGroup::X25519);
         Ok(config)
     }
 }

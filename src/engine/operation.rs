@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencegate_drivers::{ErrorKind, Urgency};
+use fencegate_drivers::{ErrorKind, Power, Urgency};
 use fencegate_proto::v1::{Action, ErrorReason, Failure};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -20,6 +20,8 @@ use crate::views::{self, Attempts, Note, Outcome, device_failure, doubts_the_mac
 /// A device that has not acted by now is slow to switch, and is asked less often.
 const BRISK_FOR: Duration = Duration::from_secs(10);
 const SLOW_POLL: Duration = Duration::from_secs(1);
+/// The pause before a reading, over the time that the last one spent in the gateway's queues.
+const BACKLOG_FACTOR: u32 = 16;
 /// A flapping device must not wash out the history.
 const MAX_PROGRESS_EVENTS: u32 = 16;
 
@@ -259,8 +261,19 @@ impl Operation {
             Some(_) if self.is_surveying && streak.len() == 1 => now,
             Some(settled) if settled > now => settled.min(now + while_settling),
             _ if now > self.arrived() + BRISK_FOR => now + poll.max(SLOW_POLL),
-            _ => now + poll,
+            _ => now + poll.max(self.backlog_pause(source)),
         }
+    }
+
+    /// When readings queue up in the gateway, to ask a running machine as often as usual would
+    /// only hold up the offs and the proofs of the others.
+    fn backlog_pause(&self, source: Source) -> Duration {
+        let is_running = |last: &&Arc<Observation>| last.power() == Some(Power::On);
+        let last = self.evidence.last(source).filter(is_running);
+        let queued = last.filter(|_| !self.pace(source).is_slow()).map(|last| {
+            (last.ended.instant - last.began.instant).saturating_sub(last.longest_wait)
+        });
+        (queued.unwrap_or_default() * BACKLOG_FACTOR).min(SLOW_POLL)
     }
 
     /// Sends a command, if the device's latest answer passed the identity checks and shows the

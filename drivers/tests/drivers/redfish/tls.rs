@@ -143,14 +143,7 @@ async fn a_plain_http_port_is_named_as_the_cause() {
 
 /// Answers every request with `reply`, and hangs up without `close_notify`.
 async fn serve_abruptly(reply: String, provider: CryptoProvider) -> Device {
-    let key = KeyPair::generate().unwrap();
-    let certificate = params("bmc").self_signed(&key).unwrap().der().clone();
-    let config = rustls::ServerConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate], PrivatePkcs8KeyDer::from(key.serialize_der()).into());
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
+    let acceptor = acceptor(provider);
     let (listener, device) = listen().await;
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -164,6 +157,17 @@ async fn serve_abruptly(reply: String, provider: CryptoProvider) -> Device {
         }
     });
     device
+}
+
+fn acceptor(provider: CryptoProvider) -> tokio_rustls::TlsAcceptor {
+    let key = KeyPair::generate().unwrap();
+    let certificate = params("bmc").self_signed(&key).unwrap().der().clone();
+    let config = rustls::ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], PrivatePkcs8KeyDer::from(key.serialize_der()).into());
+    Arc::new(config.unwrap()).into()
 }
 
 async fn listen() -> (TcpListener, Device) {
@@ -225,4 +229,35 @@ async fn the_hello_is_short_and_a_server_can_still_insist_on_a_post_quantum_key(
     let provider = CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() };
     let device = serve_abruptly(format!("HTTP/1.0 200 OK\r\n\r\n{ON}"), provider).await;
     assert_eq!(device.power().await, Power::On);
+}
+
+#[tokio::test]
+async fn a_device_that_has_asked_for_a_post_quantum_key_gets_one_at_once_until_that_fails() {
+    use rustls::HandshakeKind::{Full, FullWithHelloRetryRequest};
+
+    let kx_groups = vec![aws_lc_rs::kx_group::X25519MLKEM768];
+    let acceptor = acceptor(CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() });
+    let (listener, device) = listen().await;
+    let accept = async || listener.accept().await.unwrap().0;
+    let handshake = async || {
+        let mut stream = acceptor.accept(accept().await).await.unwrap();
+        // Its request shows that the driver has finished the handshake too.
+        stream.read_u8().await.unwrap();
+        stream.get_ref().1.handshake_kind().unwrap()
+    };
+    let device_side = async {
+        let [first, second] = [handshake().await, handshake().await];
+        drop(accept().await);
+        [first, second, handshake().await]
+    };
+    let keep_reading = async {
+        loop {
+            device.read().await.ok();
+        }
+    };
+    let kinds = tokio::select! {
+        kinds = device_side => kinds,
+        never = keep_reading => never,
+    };
+    assert_eq!(kinds, [FullWithHelloRetryRequest, Full, FullWithHelloRetryRequest]);
 }
