@@ -33,8 +33,8 @@ impl fmt::Display for Selector {
 
 #[derive(Clone, Default)]
 pub struct Inventory {
-    /// Names are unique.
-    pub targets: Vec<Target>,
+    /// Names are unique. The next inventory shares those that it leaves unchanged.
+    pub targets: Vec<Arc<Target>>,
     pub providers: Vec<Provider>,
     pub budgets: Vec<Budget>,
 }

@@ -10,8 +10,8 @@ use aws_lc_rs::digest::{Context, SHA256};
 use crate::limiter::Limiter;
 use crate::{Driver, RateLimit};
 
-/// Stands for a key, which may hold secrets.
-pub(crate) type Digest = [u8; 32];
+/// Stands for a key, which may hold secrets: the first half of its SHA-256.
+pub(crate) type Digest = [u8; 16];
 
 pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
     let mut context = Context::new(&SHA256);
@@ -20,7 +20,7 @@ pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
         context.update(part);
     }
     let mut digest = Digest::default();
-    digest.copy_from_slice(context.finish().as_ref());
+    digest.copy_from_slice(&context.finish().as_ref()[..size_of::<Digest>()]);
     digest
 }
 

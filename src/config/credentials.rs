@@ -45,7 +45,7 @@ pub fn read(fields: &[Field], files: &Files) -> Result<Keyring, Mistake> {
     let (mut keyring, mut names) = (Keyring::default(), Unique::default());
     for field in fields {
         for Named { name, field } in field.entries()? {
-            names.claim_among(&files.documents.borrow(), name.to_owned(), field)?;
+            names.claim_among(&files.documents.borrow(), name, field)?;
             keyring.0.insert(name.to_owned(), entry(field, files)?);
         }
     }

@@ -3,7 +3,6 @@
 //! Lines are numbered on from one file to the next, so that a line's number also names its file.
 
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use fencegate_drivers::printable;
 
@@ -17,16 +16,21 @@ struct Document {
     name: String,
     /// Where its relative paths start.
     folder: PathBuf,
-    text: Rc<str>,
+    bytes: usize,
+    /// The lines that have a non-breaking space.
+    odd_spaces: Vec<usize>,
     offset: usize,
 }
 
 impl Documents {
     /// Gives the number to add to its lines, which is 0 for the first file.
-    pub fn add(&mut self, name: &Path, folder: PathBuf, text: Rc<str>) -> usize {
+    pub fn add(&mut self, name: &Path, folder: PathBuf, text: &str) -> usize {
         // Each line has a byte, but for the last. A mistake can be on the one after that.
-        let offset = self.0.last().map_or(0, |last| last.offset + last.text.len() + 2);
-        self.0.push(Document { name: printable(&name.to_string_lossy()), folder, text, offset });
+        let offset = self.0.last().map_or(0, |last| last.offset + last.bytes + 2);
+        let odd = (1..).zip(text.lines()).filter(|(_, text)| text.contains('\u{a0}'));
+        let odd_spaces = odd.map(|(line, _)| line).collect();
+        let name = printable(&name.to_string_lossy());
+        self.0.push(Document { name, folder, bytes: text.len(), odd_spaces, offset });
         offset
     }
 
@@ -62,6 +66,6 @@ impl Documents {
     /// The same, with a hint at an invisible cause.
     pub fn error(&self, mistake: Mistake) -> String {
         let Some((document, line)) = self.find(mistake.line) else { return self.warning(mistake) };
-        Mistake { line, ..mistake }.noting_odd_spaces(&document.text).in_file(&document.name)
+        Mistake { line, ..mistake }.noting_odd_spaces(&document.odd_spaces).in_file(&document.name)
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the YAML tree's values as the types that the configuration needs.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use fencegate_drivers::printable;
 
@@ -243,10 +244,10 @@ impl<'a> Section<'a> {
 
 /// Names that must not repeat, with the line of each.
 #[derive(Default)]
-pub struct Unique(HashMap<String, usize>);
+pub struct Unique<Name>(HashMap<Name, usize>);
 
-impl Unique {
-    pub fn claim(&mut self, name: String, field: Field) -> Result<(), Mistake> {
+impl<Name: Eq + Hash> Unique<Name> {
+    pub fn claim(&mut self, name: Name, field: Field) -> Result<(), Mistake> {
         self.claim_among(&Documents::default(), name, field)
     }
 
@@ -254,7 +255,7 @@ impl Unique {
     pub fn claim_among(
         &mut self,
         documents: &Documents,
-        name: String,
+        name: Name,
         field: Field,
     ) -> Result<(), Mistake> {
         match self.0.insert(name, field.line()) {

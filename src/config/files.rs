@@ -12,6 +12,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::documents::Documents;
 use super::field::Field;
+use super::known::KnownTargets;
 use super::report::Mistake;
 use super::stand_ins::StandIns;
 use crate::reload::Watched;
@@ -30,6 +31,7 @@ pub struct Files {
     pub has_disk: bool,
     /// In place of every file and variable that a key names, but for `include`.
     pub stand_ins: Option<StandIns>,
+    pub known: KnownTargets,
     pub documents: RefCell<Documents>,
     /// What else lies in the included folders, until a key names it, with the line of its folder.
     pub unused: RefCell<HashMap<PathBuf, usize>>,

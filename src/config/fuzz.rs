@@ -33,7 +33,7 @@ pub fn load(text: &str) -> Result<Config, Mistake> {
     let registry = Registry::default();
     let (mut opener, mut warnings) = (registry.clone(), Warnings::default());
     let open = &mut |spec| opener.open(spec);
-    let config = Config::read(text, &files, registry, open, &mut warnings)?;
+    let config = Config::read(text.into(), &files, registry, open, &mut warnings)?;
     Ok(Config { warnings: warnings.list("file", |it| it.in_file("file")), ..config })
 }
 
@@ -49,7 +49,7 @@ pub fn file(bytes: &[u8]) -> bool {
             // What is missing at the end is on the line after the last.
             let lines = 1..=text.split(['\n', '\r']).count() + 1;
             assert!(lines.contains(&mistake.line), "{mistake:?}");
-            assert_fit_to_show(&mistake.noting_odd_spaces(&text).in_file("file"));
+            assert_fit_to_show(&mistake.noting_odd_spaces(&[1]).in_file("file"));
             return false;
         }
     };

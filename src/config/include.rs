@@ -3,10 +3,10 @@
 //! A target that drops out unnoticed cannot be fenced. So whatever looks like a copy that has not
 //! finished is an error, and a file that is passed over gets a warning.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use fencegate_drivers::printable;
 
@@ -63,12 +63,12 @@ impl Included {
         }
         let text = decode(&bytes);
         // Undecodable text still needs numbers for its lines.
-        let shown: Rc<str> = match &text {
+        let shown: Cow<str> = match &text {
             Ok(text) => text.as_str().into(),
             Err(mistake) => "\n".repeat(mistake.line).into(),
         };
         let folder = path.parent().unwrap_or(&path).to_owned();
-        let offset = files.documents.borrow_mut().add(&path, folder, shown);
+        let offset = files.documents.borrow_mut().add(&path, folder, &shown);
         let root = text.and_then(|text| yaml::parse_counting(&text, &mut self.values));
         let root = root.map_err(|mistake| Mistake { line: mistake.line + offset, ..mistake })?;
         self.parts.push(Part { path, root, offset });

@@ -15,6 +15,7 @@ mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod include;
+mod known;
 mod listen;
 pub mod notify;
 mod options;
@@ -34,7 +35,6 @@ mod yaml;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use fencegate_drivers::{Registry, printable};
 
@@ -49,6 +49,7 @@ use self::files::Files;
 pub use self::files::decode;
 pub use self::include::Census;
 use self::include::Included;
+pub use self::known::KnownTargets;
 use self::report::{Mistake, Warnings};
 pub use self::schema::schema;
 use self::stand_ins::StandIns;
@@ -107,6 +108,7 @@ pub struct Source {
     /// Every file that was read.
     pub files: Watched,
     pub census: Census,
+    pub targets: KnownTargets,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,7 +129,7 @@ impl Config {
         let registry =
             if cfg!(test) { Registry::default() } else { Registry::with_process_environment() };
         let mut files = Watched::default();
-        let mut config = Self::load_in(path, registry, &mut files)?;
+        let mut config = Self::load_in(path, registry, KnownTargets::default(), &mut files)?;
         config.source.files = files;
         Ok(config)
     }
@@ -141,23 +143,25 @@ impl Config {
         let stand_ins = StandIns::new()
             .map_err(|error| ConfigError(format!("cannot make a certificate: {error}")))?;
         let mut registry = Registry::with_process_environment();
-        let shared = registry.clone();
-        Self::load_with(path, shared, Some(stand_ins), watched, &mut |spec| registry.open(spec))
+        let (shared, prepare) = (registry.clone(), |it: &mut Files| it.stand_ins = Some(stand_ins));
+        Self::load_with(path, shared, prepare, watched, &mut |spec| registry.open(spec))
     }
 
     /// Opens the drivers in `registry`. Even if it fails, `watched` has all that it read.
     pub fn load_in(
         path: &Path,
         mut registry: Registry,
+        known: KnownTargets,
         watched: &mut Watched,
     ) -> Result<Self, ConfigError> {
-        Self::load_with(path, registry.clone(), None, watched, &mut |spec| registry.open(spec))
+        let prepare = |files: &mut Files| files.known = known;
+        Self::load_with(path, registry.clone(), prepare, watched, &mut |spec| registry.open(spec))
     }
 
     fn load_with(
         path: &Path,
         registry: Registry,
-        stand_ins: Option<StandIns>,
+        prepare: impl FnOnce(&mut Files),
         watched: &mut Watched,
         open: &mut Open,
     ) -> Result<Self, ConfigError> {
@@ -166,13 +170,13 @@ impl Config {
             ConfigError(format!("{file}: {cause}; give the path of a readable YAML file"))
         };
         let text = files::decode(&watched.read(path, MAX_FILE_MIB).map_err(unreadable)?);
-        let text: Rc<str> = text.map_err(|mistake| ConfigError(mistake.in_file(&file)))?.into();
+        let text = text.map_err(|mistake| ConfigError(mistake.in_file(&file)))?;
         let mut files = Files::beside(path).map_err(|error| unreadable(error.to_string()))?;
-        files.stand_ins = stand_ins;
-        files.documents.borrow_mut().add(path, files.folder().into(), Rc::clone(&text));
+        prepare(&mut files);
+        files.documents.borrow_mut().add(path, files.folder().into(), &text);
         files.watched.replace(std::mem::take(watched));
         let mut warnings = Warnings::default();
-        let config = Self::read(&text, &files, registry.clone(), open, &mut warnings);
+        let config = Self::read(text, &files, registry.clone(), open, &mut warnings);
         *watched = files.watched.take();
         let documents = files.documents.take();
         let mut config = config.map_err(|mistake| ConfigError(documents.error(mistake)))?;
@@ -182,13 +186,14 @@ impl Config {
     }
 
     fn read(
-        text: &str,
+        text: String,
         files: &Files,
         mut registry: Registry,
         open: &mut Open,
         warnings: &mut Warnings,
     ) -> Result<Self, Mistake> {
-        let root = yaml::parse(text)?;
+        let root = yaml::parse(&text)?;
+        drop(text);
         let root = Field::root(&root).section(KEYS)?;
         let included = Included::read(root.filled("include"), files)?;
         let parts = included.sections()?;
@@ -235,7 +240,8 @@ impl Config {
         let notify = notify::read(root.filled("notify"), gateway, files, warnings)?;
         include::warn_of_unused(files, warnings);
         let warnings = Vec::new();
-        let source = Source { census: included.census()?, ..Source::default() };
+        let (census, targets) = (included.census()?, KnownTargets::of(&inventory));
+        let source = Source { census, targets, ..Source::default() };
         Ok(Self {
             listen: listeners,
             metrics,

@@ -19,9 +19,8 @@ impl Mistake {
     }
 
     /// Text copied from a web page has spaces that look right and that YAML takes for letters.
-    pub fn noting_odd_spaces(mut self, source: &str) -> Self {
-        let mut near = (1..).zip(source.lines()).filter(|(line, _)| self.line.abs_diff(*line) <= 1);
-        if let Some((line, _)) = near.find(|(_, text)| text.contains('\u{a0}')) {
+    pub fn noting_odd_spaces(mut self, lines: &[usize]) -> Self {
+        if let Some(line) = lines.iter().find(|line| self.line.abs_diff(**line) <= 1) {
             self.text += &format!(" (line {line} has a non-breaking space: retype it)");
         }
         self

@@ -1,9 +1,8 @@
 //! The key `targets`, and the selectors that pick from them.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-
-use uuid::Uuid;
 
 use super::barriers::BarrierReader;
 use super::devices::{DeviceReader, Expected};
@@ -23,7 +22,7 @@ pub fn read(
     defaults: &Settings,
     reader: &mut DeviceReader,
     barriers: &mut BarrierReader,
-) -> Result<Vec<Target>, Mistake> {
+) -> Result<Vec<Arc<Target>>, Mistake> {
     let keys = [KEYS, timing::KEYS].concat();
     let mut names = Unique::default();
     let lists: Vec<_> = fields.iter().map(|field| field.list()).collect::<Result<_, _>>()?;
@@ -34,7 +33,7 @@ pub fn read(
     for field in lists.into_iter().flatten() {
         let section = field.section(&keys)?;
         let name = section.need("name", "give it the name that callers will use")?;
-        names.claim_among(&reader.files.documents.borrow(), name.name()?.to_owned(), name)?;
+        names.claim_among(&reader.files.documents.borrow(), name.name()?, name)?;
         let mut target = target(name.name()?, &section, defaults, reader, barriers)?;
         if let Some((shared, line)) = machines.add(&target, name.line()) {
             let (name, other) = (&target.name, reader.files.documents.borrow().place(line));
@@ -48,7 +47,7 @@ pub fn read(
             Some(same) => target.labels = Arc::clone(same),
             None => _ = label_sets.insert(Arc::clone(&target.labels)),
         }
-        targets.push(target);
+        targets.push(reader.files.known.share(target));
     }
     Ok(targets)
 }
@@ -117,32 +116,30 @@ fn feeds(field: Field, reader: &mut DeviceReader) -> Result<Vec<Device>, Mistake
     Ok(feeds)
 }
 
-/// The line of the first target with each UUID and place.
+/// The line of the first target with each UUID and place, by their hashes.
 struct Machines {
-    uuids: HashMap<Uuid, usize>,
-    places: HashMap<String, usize>,
+    lines: HashMap<u64, usize>,
+    hasher: RandomState,
 }
 
 impl Machines {
     /// Tables that grow step by step leave their earlier sizes behind as holes in the heap.
     fn for_targets(count: usize) -> Self {
-        let count = count.min(MAX_PRESIZED);
-        Self { uuids: HashMap::with_capacity(3 * count), places: HashMap::with_capacity(count) }
+        let lines = HashMap::with_capacity(4 * count.min(MAX_PRESIZED));
+        Self { lines, hasher: RandomState::new() }
     }
 
     /// What the target shares with an earlier one, and that one's line.
     fn add(&mut self, target: &Target, line: usize) -> Option<(&'static str, usize)> {
         let own = target.devices.iter().filter_map(|device| device.identity.as_ref());
         let uuids = own.chain([&target.identity]).filter_map(|identity| identity.uuid());
-        let uuids = uuids.flat_map(|uuid| uuid.keys());
-        let places = target.devices.iter().map(|device| &device.driver.profile().place);
+        let uuids = uuids.flat_map(|it| it.keys()).map(|key| ("UUID", self.hasher.hash_one(key)));
+        let places = target.devices.iter().map(|it| ("device", self.hasher.hash_one(it.place())));
+        let keys = Vec::from_iter(uuids.chain(places));
 
-        let same_uuid = uuids.clone().find_map(|uuid| Some(("UUID", *self.uuids.get(&uuid)?)));
-        let same_place =
-            places.clone().find_map(|place| Some(("device", *self.places.get(place)?)));
-        uuids.for_each(|uuid| _ = self.uuids.entry(uuid).or_insert(line));
-        places.for_each(|place| _ = self.places.entry(place.clone()).or_insert(line));
-        same_uuid.or(same_place)
+        let same = keys.iter().find_map(|(what, key)| Some((*what, *self.lines.get(key)?)));
+        keys.into_iter().for_each(|(_, key)| _ = self.lines.entry(key).or_insert(line));
+        same
     }
 }
 

@@ -21,7 +21,7 @@ pub type TargetId = usize;
 pub struct Entry {
     pub id: TargetId,
     pub origin: Origin,
-    target: Target,
+    target: Arc<Target>,
 }
 
 impl Deref for Entry {
@@ -134,7 +134,7 @@ impl Machines {
         self.route_to(machine).or_else(former)
     }
 
-    pub(super) fn add(&mut self, origin: Origin, target: Target) -> Arc<Entry> {
+    pub(super) fn add(&mut self, origin: Origin, target: Arc<Target>) -> Arc<Entry> {
         let id = self.free_slots.pop().unwrap_or(self.entries.len());
         let entry = Arc::new(Entry { id, origin, target });
         match self.entries.get_mut(id) {
@@ -171,7 +171,7 @@ impl Machines {
         self.free_slots.push(id);
         // Without its drivers, the slot keeps no connection or secret alive.
         let (devices, feeds, barriers) = Default::default();
-        let target = Target { devices, feeds, barriers, ..old.target.clone() };
+        let target = Arc::new(Target { devices, feeds, barriers, ..Target::clone(&old) });
         self.entries[id] = Arc::new(Entry { id, origin: old.origin, target });
     }
 

@@ -19,7 +19,7 @@ pub fn install(state: &mut State, inventory: Inventory, mut reopened: Reopened) 
     for (row, found) in provided(state) {
         let target = reopened.remove(&row).unwrap_or_else(|| found.reopen(&providers));
         match target.filter(|(_, target)| names.insert(target.name.clone())) {
-            Some(target) => found_again.push(target),
+            Some((origin, target)) => found_again.push((origin, Arc::new(target))),
             None => drop(state.provided.remove(row)),
         }
     }
@@ -36,16 +36,16 @@ pub fn install(state: &mut State, inventory: Inventory, mut reopened: Reopened) 
 }
 
 /// `None` if the target is there already, just as it is.
-fn put(state: &mut State, origin: Origin, target: Target) -> Option<Arc<Entry>> {
+fn put(state: &mut State, origin: Origin, target: Arc<Target>) -> Option<Arc<Entry>> {
     match state.machines.named(&target.name).map(|old| old.entry) {
-        Some(old) if old.origin == origin && ***old == target => return None,
+        Some(old) if old.origin == origin && ***old == *target => return None,
         Some(old) => state.machines.retire_target(old.id),
         None => {}
     }
     Some(add(state, origin, target))
 }
 
-fn add(state: &mut State, origin: Origin, target: Target) -> Arc<Entry> {
+fn add(state: &mut State, origin: Origin, target: Arc<Target>) -> Arc<Entry> {
     let entry = state.machines.add(origin, target);
     state.activities.reset(entry.id);
     state.budgets.recount();
@@ -95,7 +95,7 @@ pub fn admit(state: &mut State, by: usize, target: Target) -> Result<(Arc<Entry>
     }
     let (machine, provider) = (Machine::named(&target.name), state.providers[by].key.clone());
     state.provided.insert(Provided { machine, provider }, ());
-    Ok((add(state, Origin::Provider(by), target), true))
+    Ok((add(state, Origin::Provider(by), target.into()), true))
 }
 
 /// Forgets a provider's machine that is gone, unless something still concerns it.

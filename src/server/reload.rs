@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::access::Client;
 use crate::api::Callers;
 use crate::certs::ExpiryGauges;
-use crate::config::{Census, Config, ConfigError, Listen, ServerTls, Source};
+use crate::config::{Census, Config, ConfigError, KnownTargets, Listen, ServerTls, Source};
 use crate::leader::TermRunner;
 use crate::notify::Notifier;
 use crate::reload::{Reload, Watched};
@@ -87,6 +87,7 @@ pub struct Reloader {
     /// The drivers of the configuration in force. A reload keeps those that are unchanged.
     drivers: Registry,
     census: Census,
+    targets: KnownTargets,
     restart_keys: RestartKeys,
     access: Access,
     runner: Arc<TermRunner>,
@@ -136,6 +137,7 @@ impl Reloader {
             path,
             drivers,
             census,
+            targets: source.targets.clone(),
             restart_keys,
             access,
             runner,
@@ -157,7 +159,7 @@ impl Reload for Reloader {
     type Loaded = Result<Config, ConfigError>;
 
     fn load(&self, files: &mut Watched) -> Self::Loaded {
-        Config::load_in(&self.path, self.drivers.successor(), files)
+        Config::load_in(&self.path, self.drivers.successor(), self.targets.clone(), files)
     }
 
     fn apply(&mut self, loaded: Self::Loaded) {
@@ -173,6 +175,7 @@ impl Reload for Reloader {
         let losses = config.source.census.losses_since(&self.census);
         losses.iter().for_each(|loss| tracing::warn!("{loss}"));
         self.census = config.source.census;
+        self.targets = config.source.targets;
         self.drivers = config.source.registry;
         self.drivers.take_over();
         self.access.replace(config.clients, config.tls);

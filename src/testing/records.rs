@@ -77,7 +77,10 @@ fn inventory() -> Inventory {
             confirm_all: false,
         }
     };
-    Inventory { targets: NAMES.into_iter().enumerate().map(target).collect(), ..<_>::default() }
+    Inventory {
+        targets: NAMES.into_iter().enumerate().map(target).map(Into::into).collect(),
+        ..<_>::default()
+    }
 }
 
 struct Silent(Profile);

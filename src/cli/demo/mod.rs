@@ -57,7 +57,7 @@ pub fn run(args: &DemoArgs) -> Result<Exit, Fatal> {
         let mut config = Config::load(&file).map_err(Fatal::not_done)?;
         let port = Port::of(&machines[3]);
         for target in config.inventory.targets.iter_mut().filter(|it| it.name == "worker-4") {
-            target.barriers.push(port.barrier());
+            Arc::make_mut(target).barriers.push(port.barrier());
         }
         let server = Server::start(config, <_>::default()).await.map_err(Fatal::not_done)?;
 

@@ -90,7 +90,7 @@ impl Folder {
         };
         let mut specs = Vec::new();
         let mut config =
-            Config::load_with(&path, <_>::default(), None, &mut <_>::default(), &mut |spec| {
+            Config::load_with(&path, <_>::default(), |_| {}, &mut <_>::default(), &mut |spec| {
                 let mut profile = Profile::new("idle", spec.address.clone(), spec.address.clone());
                 profile.partial_view = spec.address.starts_with("qemu");
                 profile.is_outlet = spec.address.contains("outlet");

@@ -143,7 +143,7 @@ async fn life_seen_through_a_former_entry_counts_after_that_is_forgotten() {
     let rig = Rig::new([spec("a", &[&bmc])]);
     let former = rig.request("a");
     let mut inventory = rig.inventory();
-    inventory.targets[0].timing.settle = secs(5);
+    std::sync::Arc::make_mut(&mut inventory.targets[0]).timing.settle = secs(5);
     rig.gateway.reconfigure(inventory);
     bmc.set_running(false);
     let confirm = begin_confirm(&rig, "a");

@@ -151,7 +151,7 @@ impl Rig {
     ) -> Self {
         let disk = Disk::default();
         disk.0.lock().records = records.clone();
-        let targets = specs.iter().map(Spec::target).collect();
+        let targets = specs.iter().map(Spec::target).map(Into::into).collect();
         let providers = clouds.iter().map(Cloud::provider).collect();
         let inventory = Inventory { targets, providers, budgets: budgets.clone() };
         let clock = Clock::new(move || wall + epoch.elapsed());
@@ -167,7 +167,7 @@ impl Rig {
 
     pub fn inventory(&self) -> Inventory {
         Inventory {
-            targets: self.specs.iter().map(Spec::target).collect(),
+            targets: self.specs.iter().map(Spec::target).map(Into::into).collect(),
             providers: self.clouds.iter().map(Cloud::provider).collect(),
             budgets: self.budgets.clone(),
         }

@@ -62,7 +62,7 @@ impl Case {
             feeds,
         };
         let mut state = State::new(Now { instant: Instant::now(), wall: Timestamp::UNIX_EPOCH });
-        let inventory = Inventory { targets: vec![target], ..Inventory::default() };
+        let inventory = Inventory { targets: vec![target.into()], ..Inventory::default() };
         let target = reload::resume(&mut state, inventory).remove(0);
         Self { evidence: Evidence::new(Request::of_gateway(&target), state.now), state, target }
     }

@@ -114,7 +114,7 @@ pub fn inventory(scenario: &Scenario, term: u64) -> Inventory {
     let budget =
         |max| Budget { selector: Selector::default(), origin: None, max_off: MaxOff::Count(max) };
     Inventory {
-        targets: scenario.targets.iter().map(target).collect(),
+        targets: scenario.targets.iter().map(target).map(Into::into).collect(),
         budgets: scenario.budget.map(budget).into_iter().collect(),
         ..Inventory::default()
     }

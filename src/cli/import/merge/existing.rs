@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
+use std::sync::Arc;
 
 use fencegate_drivers::{Identity, SystemUuid};
 
@@ -46,9 +47,9 @@ fn identity<'a>(target: &'a Target, device: &'a Device) -> &'a Identity {
 }
 
 impl<'a> Existing<'a> {
-    pub fn new(targets: &'a [Target]) -> Self {
+    pub fn new(targets: &'a [Arc<Target>]) -> Self {
         let mut existing = Self::default();
-        for target in targets {
+        for target in targets.iter().map(Arc::as_ref) {
             existing.names.insert(&target.name, target);
             for device in &target.devices {
                 let host = Place::new(&device.driver.profile().place).host;

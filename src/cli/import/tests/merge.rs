@@ -20,7 +20,7 @@ impl Folder {
 
     fn target_names(&self, file: &str) -> Vec<String> {
         let targets = Config::load(&self.path(file)).unwrap().inventory.targets;
-        targets.into_iter().map(|target| target.name).collect()
+        targets.into_iter().map(|target| target.name.clone()).collect()
     }
 }
 
