@@ -33,9 +33,13 @@ const DEVICE_TIME: Duration = Duration::from_secs(2);
 /// The usual limit on open files.
 const FEW_DESCRIPTORS: u32 = 1024;
 
-/// A debug build only tries the benchmarks out, at a tenth of the size.
+/// A debug build of fencegate only tries the benchmarks out, at a tenth of the size.
+fn is_trial() -> bool {
+    cfg!(debug_assertions) && std::env::var_os("FENCEGATE_BENCH_BINARY").is_none()
+}
+
 pub fn sized(full: usize) -> usize {
-    if cfg!(debug_assertions) { full.div_ceil(10) } else { full }
+    if is_trial() { full.div_ceil(10) } else { full }
 }
 
 /// A gateway that logs as it does by default.
