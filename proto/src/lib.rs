@@ -35,8 +35,8 @@ pub use tonic;
 /// Messages, client and server of `fencegate.v1`.
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod v1 {
-    tonic::include_proto!("fencegate.v1");
+    include!("generated/fencegate.v1.rs");
 
     /// The encoded descriptors of this package, for gRPC reflection.
-    pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+    pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");
 }
