@@ -119,15 +119,14 @@ fn of_breach(event: &Event) -> Concern {
     let is_power = event.kind() == EventKind::Breach;
     let kind = if is_power { notify::Event::Breach } else { notify::Event::BarrierBreach };
     Concern::about(&event.target, Tone::Bad, "breach", kind.phrase(), "holds")
-        .because(format!("{} ago: {}", ago(event), event.message), notify::AFTER_BREACH)
+        .because(format!("{}, {} ago", event.message, ago(event)), notify::AFTER_BREACH)
 }
 
 fn of_failure(event: &Event) -> Concern {
-    let (tone, headline) = match event.hold_id.is_empty() {
-        true => (Tone::Warn, "had a call that failed"),
-        false => (Tone::Bad, "had a call that failed under a hold"),
-    };
-    let detail = format!("{} ago, for {}: {}", ago(event), event.actor, words::event(event));
+    // Whoever names a hold relies on the machine being off.
+    let tone = if event.hold_id.is_empty() { Tone::Warn } else { Tone::Bad };
+    let headline = "had a call that failed";
+    let detail = format!("{}. By {}, {} ago", words::event(event), event.actor, ago(event));
     Concern::about(&event.target, tone, "failed", headline, "check").because(detail, "")
 }
 

@@ -1,6 +1,6 @@
 //! Keeps the model current from the leading gateway.
 //!
-//! It makes only the four calls that ask no device: the three lists and the watch. Each page of
+//! It makes only the four calls that only read the gateway's memory: the three lists and the watch. Each page of
 //! a list is made under the gateway's one lock, so pages are small and have pauses between them.
 
 use std::cell::Cell;

@@ -88,6 +88,7 @@ fn standing(target: &Target, hold: Option<&Hold>) -> (Tone, &'static str) {
         (hold, _) if hold.is_some() || target.held => (Tone::Held, "held"),
         _ if target.maintenance.is_some() => (Tone::Planned, "maintenance"),
         (_, None) => (Tone::Unknown, "not checked"),
+        _ if target.charged => (Tone::Good, "fit, charged"),
         (_, Some(probe)) if probe.power() == Power::Off => (Tone::Good, "fit, read off"),
         _ => (Tone::Good, "fit"),
     }

@@ -197,7 +197,7 @@ fn finding(finding: &Finding, node: Option<&String>) -> Markup {
                 @for subject in subjects.iter().take(MAX_SUBJECTS) {
                     p.meta {
                         code { (text(&subject.name)) }
-                        @if let Some(detail) = &subject.detail { " " (text(detail)) }
+                        @if let Some(detail) = &subject.detail { ": " (text(detail)) }
                     }
                 }
                 @if subjects.len() > MAX_SUBJECTS {

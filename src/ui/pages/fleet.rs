@@ -6,14 +6,14 @@ use fencegate_drivers::printable;
 use maud::{Markup, html};
 
 use super::Params;
-use super::parts::{self, class, count, empty, href, icon, number, pager, text};
+use super::parts::{self, badge, class, count, empty, href, icon, number, pager, text};
 use crate::ui::model::Model;
 use crate::ui::summary::{Summary, Tile, Tone, natural};
 
 /// With more matches than this, each group is summed up, and opens on a page of its own.
 const TILES_A_PAGE: usize = 400;
 const GROUPS_A_PAGE: usize = 120;
-/// Of those machines in a summed-up group that are not simply fit.
+/// Of those machines in a summed-up group that are in trouble, held or in maintenance.
 const TILES_A_SUMMARY: usize = 4;
 const MAX_LABEL_KEYS: usize = 50;
 /// The group of the machines that lack the label.
@@ -75,7 +75,8 @@ pub fn section(model: &Model, summary: &Summary, params: &Params) -> Markup {
 
 impl<'a> Fleet<'a> {
     fn group_of<'t>(&self, tile: &'t Tile) -> &'t str {
-        tile.machine.target.labels.get(self.by).map_or(NONE, String::as_str)
+        let value = tile.machine.target.labels.get(self.by).filter(|value| !value.is_empty());
+        value.map_or(NONE, String::as_str)
     }
 
     /// A word such as `rack=a` must be one of the labels. Any other may be part of anything.
@@ -186,16 +187,18 @@ impl<'a> Fleet<'a> {
     }
 
     fn summed_up(&self, (name, tiles): &Group) -> Markup {
-        let mut notable = Vec::from_iter(tiles.iter().filter(|tile| tile.tone != Tone::Good));
+        let mut notable = Vec::from_iter(tiles.iter().filter(|tile| tile.tone < Tone::Unknown));
         notable.sort_by_key(|tile| tile.tone);
-        let (fit, link) = (tiles.len() - notable.len(), self.link(&self.params.show, name, ""));
+        let link = self.link(&self.params.show, name, "");
         html! {
             section.card.group data-key=(printable(name)) {
                 div.heading {
                     h3 { a href=(link) { (self.title(name)) } }
-                    span.aside {
-                        @if notable.is_empty() { (parts::badge(Tone::Good, &format!("{} fit", number(fit)))) }
-                        @else { (number(fit)) " of " (number(tiles.len())) " fit" }
+                    span.aside.line {
+                        @for (tone, words) in [(Tone::Good, "fit"), (Tone::Unknown, "not checked")] {
+                            @let these = tiles.iter().filter(|tile| tile.tone == tone).count();
+                            @if these > 0 { (badge(tone, &format!("{} {words}", number(these)))) }
+                        }
                     }
                 }
                 @if !notable.is_empty() {

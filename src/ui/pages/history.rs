@@ -88,7 +88,7 @@ fn filters(params: &Params, kinds: &[EventKind]) -> Markup {
         (select("kind", "Event", &kinds, &params.kind))
         (select("since", "Time", &spans, &params.since))
     };
-    let hint = "Search machines, holds, clients, messages";
+    let hint = "Search machines, holds, messages";
     parts::filters("history", hint, &params.q, &[("name", &params.name)], fields)
 }
 

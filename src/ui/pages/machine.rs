@@ -101,12 +101,13 @@ fn facts(machine: &Machine) -> Markup {
     let target = &machine.target;
     let of_probe = |say: fn(&_) -> String| target.last_probe.as_ref().map(say).unwrap_or_default();
     let age = machine.probe_age().map(|age| format!("{} ago", words::age(age)));
-    let budgets = target.budgets.iter().map(|it| format!("{} of {}", it.max_off, scope(it)));
+    let budgets =
+        target.budgets.iter().map(|it| format!("at most {} off of {}", it.max_off, scope(it)));
     let identity = target.identity.clone().unwrap_or_default();
     let facts = [
         ("Last probe", age.unwrap_or("none yet".into())),
         ("Fit to fence", of_probe(|probe| if probe.fit { "yes" } else { "no" }.into())),
-        ("Power then", of_probe(|probe| probe.power().word())),
+        ("Power at the probe", of_probe(|probe| probe.power().word())),
         ("A fence takes", of_probe(words::fence_time)),
         ("Second way", of_probe(barriers::second_way)),
         ("Maintenance", target.maintenance.as_ref().map(words::maintenance).unwrap_or_default()),

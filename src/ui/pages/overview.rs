@@ -23,11 +23,15 @@ fn verdict(model: &Model, summary: &Summary) -> Markup {
     let Summary { concerns, tiles, freshness, .. } = summary;
     let having = |tone| tiles.iter().filter(|tile| tile.tone == tone).count();
     let unchecked = having(Tone::Unknown);
+    let is_cluster_known =
+        model.cluster.as_ref().is_none_or(|it| it.report.is_some() && it.freshness().has_data());
     let (tone, headline) = match (concerns.first(), concerns.len()) {
         (Some(gravest), 1) => (gravest.tone, "1 thing needs attention".into()),
         (Some(gravest), all) => (gravest.tone, format!("{} things need attention", number(all))),
         _ if tiles.is_empty() => (Tone::Unknown, "There are no machines".into()),
-        _ if unchecked > 0 => (Tone::Unknown, "Nothing is known to be wrong".into()),
+        _ if unchecked > 0 || !is_cluster_known => {
+            (Tone::Unknown, "Nothing is known to be wrong".into())
+        }
         _ => (Tone::Good, String::from("Nothing needs attention")),
     };
     let facts = [

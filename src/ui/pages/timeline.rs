@@ -26,8 +26,9 @@ const MAX_DEVICES: usize = 8;
 const LONGEST_GAP: f64 = 20.0;
 /// The width of such a cut, as a part of the time that is drawn to scale.
 const CUT: f64 = 0.15;
-/// The width of a label's letter on a narrow drawing, in percent.
-const LETTER: f64 = 1.2;
+/// The width of a label's letter, in percent of a wide and of a narrow drawing. The styles show
+/// the labels that were fitted for one of them.
+const LETTERS: [(&str, f64); 2] = [("wide", 0.85), ("narrow", 2.1)];
 
 /// Where each moment lies, in percent.
 struct Scale {
@@ -101,6 +102,7 @@ pub fn fence(fence: &Fence, target: Option<&Target>) -> Markup {
                 (outcomes(&fence.events, start))
                 span.aside { (time(Some(start))) " by " (text(&first.actor)) }
             }
+            @if !first.reason.is_empty() { p.reason { (text(&first.reason)) } }
             (drawing(&steps, start, target))
             details.more {
                 summary { (words::count(fence.events.len(), "step")) }
@@ -109,7 +111,7 @@ pub fn fence(fence: &Fence, target: Option<&Target>) -> Markup {
                         li {
                             span.meta { (offset(start, time_of(event))) }
                             span { (kind_badge(event)) }
-                            div { (what(event)) }
+                            div { (what(&without_reason(event, &first.reason))) }
                         }
                     }
                 }
@@ -117,6 +119,12 @@ pub fn fence(fence: &Fence, target: Option<&Target>) -> Markup {
             }
         }
     }
+}
+
+/// The fence's own reason is shown once, above its steps.
+fn without_reason(event: &Event, reason: &str) -> Event {
+    let reason = if event.reason == reason { "" } else { &event.reason };
+    Event { reason: reason.into(), ..event.clone() }
 }
 
 fn outcomes(events: &[&Event], start: Timestamp) -> Markup {
@@ -136,6 +144,8 @@ fn outcomes(events: &[&Event], start: Timestamp) -> Markup {
 }
 
 fn drawing(steps: &[&Event], start: Timestamp, target: Option<&Target>) -> Markup {
+    // A device's log is read much later, and would only stretch the scale.
+    let steps = Vec::from_iter(steps.iter().copied().filter(|it| it.kind() != EventKind::EventLog));
     // A proof repeats readings that earlier events have told.
     let mut devices = BTreeMap::<&str, BTreeMap<Timestamp, &Reading>>::new();
     for reading in steps.iter().flat_map(|event| &event.readings) {
@@ -152,11 +162,11 @@ fn drawing(steps: &[&Event], start: Timestamp, target: Option<&Target>) -> Marku
     let others = steps.iter().filter(|event| !is_command(event) && !is_reading(event));
     html! {
         div.drawing role="img" aria-label="A timeline of the steps that are listed next" {
-            (lane("Commands", &scale, events(&Vec::from_iter(commands.copied()), &scale)))
+            (lane("Commands", &scale, events(commands.copied().collect(), &scale)))
             @for (device, all) in &devices {
                 (lane(&device_name(device, target), &scale, readings(all, &scale)))
             }
-            (lane("Gateway", &scale, events(&Vec::from_iter(others.copied()), &scale)))
+            (lane("Gateway", &scale, events(others.copied().collect(), &scale)))
             span {}
             svg.axis { (axis(&scale, start)) }
         }
@@ -185,36 +195,38 @@ fn lane(name: &str, scale: &Scale, marks: Markup) -> Markup {
     }
 }
 
-/// Gives labels out from left to right, to those marks that have room for one.
-struct Labels {
-    /// Where the last one ended.
-    end: f64,
-}
-
-impl Labels {
-    fn new() -> Self {
-        Self { end: f64::MIN }
-    }
-
-    fn at(&mut self, place: f64, y: u8, words: &str) -> Markup {
-        let width = LETTER * words.len() as f64;
-        let (anchor, left) = match place {
-            _ if place < width / 2.0 => ("start", place),
-            _ if place > 100.0 - width / 2.0 => ("end", place - width),
-            _ => ("middle", place - width / 2.0),
-        };
-        if left < self.end + LETTER {
-            return html! {};
+/// Gives each place its label, unless an earlier one in `wanted` is in the way.
+fn labels(wanted: &[(f64, String)], y: u8) -> Markup {
+    let mut fitted = Vec::new();
+    for (size, letter) in LETTERS {
+        let mut taken: Vec<(f64, f64)> = Vec::new();
+        for (place, words) in wanted {
+            let width = letter * words.len() as f64;
+            let (anchor, left) = match *place {
+                place if place < width / 2.0 => ("start", place),
+                place if place > 100.0 - width / 2.0 => ("end", place - width),
+                place => ("middle", place - width / 2.0),
+            };
+            if taken.iter().all(|(from, to)| left >= to + letter || left + width + letter <= *from)
+            {
+                taken.push((left, left + width));
+                fitted.push((size, *place, anchor, words));
+            }
         }
-        self.end = left + width;
-        html! { text x=(percent(place)) y=(y) text-anchor=(anchor) { (words) } }
+    }
+    html! {
+        @for (size, place, anchor, words) in fitted {
+            text class=(size) x=(percent(place)) y=(y) text-anchor=(anchor) { (words) }
+        }
     }
 }
 
-fn events(events: &[&Event], scale: &Scale) -> Markup {
-    let mut labels = Labels::new();
+fn events(mut events: Vec<&Event>, scale: &Scale) -> Markup {
+    // Outcomes get their labels first, and are drawn last, on top of mere steps.
+    events.sort_by_key(|event| (tone(event).is_none(), event.kind() == EventKind::Failed));
+    let wanted = events.iter().map(|it| (scale.at(time_of(it)), kind_name(it.kind())));
     html! {
-        @for event in events {
+        @for event in events.iter().rev() {
             @let (place, tone) = (scale.at(time_of(event)), tone(event));
             svg class={ "mark " (tone.map_or("plain", class)) } x=(percent(place)) y="28" {
                 title { (printable(&words::event(event))) }
@@ -224,18 +236,17 @@ fn events(events: &[&Event], scale: &Scale) -> Markup {
                     use href={ "#i-" (class(tone)) } x="-9" y="-9" width="18" height="18" {}
                 } @else { rect.solid x="-2" y="-7" width="4" height="14" rx="1" {} }
             }
-            (labels.at(place, 12, &kind_name(event.kind())))
         }
+        (labels(&Vec::from_iter(wanted), 12))
     }
 }
 
 /// A filled dot is on, a ring is off, and a diamond is anything else.
 fn readings(readings: &BTreeMap<Timestamp, &Reading>, scale: &Scale) -> Markup {
-    let all = Vec::from_iter(readings.iter().map(|(time, it)| (scale.at(*time), *it)));
-    let mut labels = Labels::new();
+    let wanted = readings.iter().map(|(time, it)| (scale.at(*time), it.power().word()));
     html! {
-        @for (place, reading) in &all {
-            svg.mark.plain x=(percent(*place)) y="28" {
+        @for (time, reading) in readings {
+            svg.mark.plain x=(percent(scale.at(*time))) y="28" {
                 title { (printable(&words::reading(reading))) }
                 @match reading.power() {
                     Power::On => { circle.solid r="5.5" {} }
@@ -243,12 +254,13 @@ fn readings(readings: &BTreeMap<Timestamp, &Reading>, scale: &Scale) -> Markup {
                     _ => { path.ring d="M0-6l6 6-6 6-6-6z" {} }
                 }
             }
-            (labels.at(*place, 12, &reading.power().word()))
         }
+        (labels(&Vec::from_iter(wanted), 12))
     }
 }
 
 fn axis(scale: &Scale, start: Timestamp) -> Markup {
-    let mut labels = Labels::new();
-    html! { @for (time, place) in &scale.places { (labels.at(*place, 14, &offset(start, *time))) } }
+    let ends = scale.places.first_key_value().into_iter().chain(scale.places.last_key_value());
+    let wanted = ends.chain(&scale.places).map(|(time, place)| (*place, offset(start, *time)));
+    labels(&Vec::from_iter(wanted), 14)
 }

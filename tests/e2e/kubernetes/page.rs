@@ -9,11 +9,14 @@ use crate::ui::Ui;
 #[tokio::test]
 async fn the_page_shows_incidents_and_findings_and_says_when_the_cluster_is_away() {
     let Some(mut lab) = Lab::with(&["stuck"]).await else { return };
-    let values = "--set=ui.enabled=true,gateway.enabled=true";
-    let role = ["template", CHART, values, "--show-only=templates/ui-rbac.yaml"];
-    let role = lab.plane.helm(&role).await.exits(0).stdout;
-    std::fs::write(lab.plane.path("ui.yaml"), role).unwrap();
-    lab.plane.kubectl(&["create", "--filename=ui.yaml"]).await.exits(0);
+    let values = "--set=ui.enabled=true,ui.hosts={a.example},gateway.enabled=true";
+    // The API server only checks the pod and its Service.
+    for (file, dry_run) in [("ui.yaml", "--dry-run=server"), ("ui-rbac.yaml", "--dry-run=none")] {
+        let only = format!("--show-only=templates/{file}");
+        let rendered = lab.plane.helm(&["template", CHART, values, &only]).await.exits(0).stdout;
+        std::fs::write(lab.plane.path(file), rendered).unwrap();
+        lab.plane.kubectl(&["create", "--filename", file, dry_run]).await.exits(0);
+    }
     let token = lab.plane.kubectl(&["-n", "fencegate", "create", "token", "fencegate-ui"]).await;
     let file = lab.plane.write_kubeconfig("ui", &lab.plane.url(), token.exits(0).stdout.trim());
     let _controller = lab.controller().await;
