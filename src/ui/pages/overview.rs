@@ -40,7 +40,8 @@ fn verdict(model: &Model, summary: &Summary) -> Markup {
         (having(Tone::Planned), "in maintenance"),
         (unchecked, "not checked"),
     ];
-    let facts = facts.iter().filter(|(n, _)| *n > 0).map(|(n, it)| format!("{} {it}", number(*n)));
+    let facts =
+        facts.iter().filter(|(n, _)| *n > 0).map(|(n, it)| format!("{}\u{a0}{it}", number(*n)));
     let facts = [count(model.machines.len(), "machine")].into_iter().chain(facts);
     let is_live = *freshness == Freshness::Live;
     html! {

@@ -13,6 +13,8 @@ use crate::support::{Gateway, eventually};
 use crate::ui::Ui;
 use crate::ui::browser::Browser;
 
+/// The default.
+const PROBE_INTERVAL: Duration = Duration::from_secs(60);
 const RACK_SIZE: usize = 40;
 const OPEN_PAGES: usize = 20;
 const LOADS: usize = 10;
@@ -20,14 +22,14 @@ const LOADS: usize = 10;
 const LOAD_TIME: &str = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => \
                          done(performance.now()))))";
 
-/// Fences machines one after another. Gives their seconds, and the gateway's share of a core.
-async fn fences(fleet: &Fleet, gateway: &Gateway, hold: &str) -> (Vec<f64>, f64) {
+/// Fences machines one after another, from `first` on. Gives their seconds, and the gateway's share of a core.
+async fn fences(fleet: &Fleet, gateway: &Gateway, first: usize) -> (Vec<f64>, f64) {
     let (api, mut times) = (gateway.api(), Vec::new());
     let (cpu, began) = (usage::cpu(gateway), Instant::now());
     for n in 0..sized(50) {
-        let n = n * fleet.rack.machines.len() / sized(50);
-        times.push(fleet.fence(&api, n, hold, Instant::now()).await);
-        fleet.revive(&api, n, hold).await;
+        let n = first + n * fleet.rack.machines.len() / sized(50);
+        times.push(fleet.fence(&api, n, "hold", Instant::now()).await);
+        fleet.revive(&api, n, "hold").await;
     }
     (times, (usage::cpu(gateway) - cpu) / began.elapsed().as_secs_f64())
 }
@@ -51,20 +53,19 @@ async fn of_a_large_fleet() {
     let count = sized(10_000);
     let fleet = Fleet::new(count).await;
     let mut config = fleet.config();
-    config["defaults"]["probeInterval"] = format!("{}s", sized(60)).into();
     for (n, target) in config["targets"].as_array_mut().unwrap().iter_mut().enumerate() {
         target["labels"]["rack"] = format!("r{}", n / RACK_SIZE).into();
     }
     let gateway = start(config, None).await;
     // The first probes cost more than the later ones.
-    sleep(Duration::from_secs(sized(60) as u64)).await;
-    let (alone, cpu_alone) = fences(&fleet, &gateway, "alone").await;
+    sleep(PROBE_INTERVAL).await;
+    let (alone, cpu_alone) = fences(&fleet, &gateway, 0).await;
 
     let ui = Ui::of(&gateway, &[]).await;
-    ui.shows("/", &format!("{} fit to fence", grouped(count))).await;
+    ui.shows("/", &format!("{}\u{a0}fit to fence", grouped(count))).await;
     let mut pages = open_pages(&ui).await;
     let (ui_cpu, began) = (usage::cpu_of(ui.process.id()), Instant::now());
-    let (watched, cpu_watched) = fences(&fleet, &gateway, "watched").await;
+    let (watched, cpu_watched) = fences(&fleet, &gateway, 1).await;
     let ui_cpu = (usage::cpu_of(ui.process.id()) - ui_cpu) / began.elapsed().as_secs_f64();
     assert!(pages.try_join_next().is_none(), "a page was closed");
 

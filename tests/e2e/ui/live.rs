@@ -17,7 +17,7 @@ async fn an_open_page_follows_the_gateway_and_never_looks_healthy_when_it_is_sta
     let mut gateway = Gateway::start(rack.config()).await;
     let mut ui = Ui::of(&gateway, &["--rack-label=side"]).await;
     browser.open(&ui.url("/")).await;
-    browser.shows("main", "4 machines · 4 not checked").await;
+    browser.shows("main", "4 machines · 4\u{a0}not checked").await;
     gateway.cli(&["check"]).await.exits(0);
     browser.shows("main", "Nothing needs attention").await;
     assert!(browser.text(".group").await.starts_with("side even"));

@@ -101,7 +101,7 @@ async fn a_viewer_sees_a_fleet_of_many_pages_and_its_history_without_any_device_
         maintain(n).await;
     }
 
-    let page = ui.shows("/", "450 machines · 120 in maintenance").await;
+    let page = ui.shows("/", "450 machines · 120\u{a0}in maintenance").await;
     assert_eq!(keys(&page, "class=\"card group\"").len(), 9);
     let rack_page = ui.get("/?group=r8&show=maintenance").await;
     assert_eq!(
