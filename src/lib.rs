@@ -24,6 +24,7 @@ mod engine;
 mod hedge;
 mod inventory;
 mod leader;
+mod loader;
 mod metrics;
 mod notify;
 mod reload;

@@ -16,7 +16,6 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
 use tokio::sync::Notify;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -42,7 +41,7 @@ pub async fn follow(subject: impl Reload, files: Watched, asked: Arc<Notify>) {
     let mut pause = MIN_PAUSE;
     loop {
         let is_asked = timeout(pause, asked.notified()).await.is_ok();
-        let step = spawn_blocking(move || {
+        let step = crate::loader::run(move || {
             let began = Instant::now();
             let has_changed = watcher.files.poll();
             let took = began.elapsed();

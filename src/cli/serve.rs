@@ -28,7 +28,10 @@ pub struct ValidateArgs {
 pub fn serve(args: &ConfigArgs) -> Result<Exit, Fatal> {
     logs::start("info").map_err(Fatal::wrong_call)?;
     let _traces = Traces::start("fencegate-gateway");
-    let config = Config::load(&args.config).map_err(Fatal::wrong_call)?;
+    let path = args.config.clone();
+    let loaded = crate::loader::run(move || Config::load(&path)).blocking_recv();
+    let loaded = loaded.map_err(|_| Fatal::not_done("cannot start a thread to read the file"))?;
+    let config = loaded.map_err(Fatal::wrong_call)?;
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
