@@ -259,7 +259,8 @@ fn plan(node: &str, pods: &[Resident], verdict: &str) -> String {
     let mut facts = Table::plain();
     facts.facts("Evicts", moving(pods).map(Resident::describe));
     facts.facts("Stops", pods.iter().filter(|pod| !pod.moves).map(Resident::describe));
-    facts.fact("Guards", verdict);
+    // The verdict is that of a dry run, but the drill is none.
+    facts.fact("Guards", verdict.strip_prefix("Dry run: ").unwrap_or(verdict));
     facts.under(format_args!("A drill drains {node}, cuts its power, and starts it again."))
 }
 
