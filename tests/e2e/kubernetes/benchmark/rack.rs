@@ -12,7 +12,8 @@ use crate::support::eventually;
 #[tokio::test]
 #[ignore = "a benchmark"]
 async fn ninety_pods() {
-    let columns = ["First proof", "Last pod evicted", "Last volume detached", "All running"];
+    let columns =
+        ["First proof", "All evicted", "All detached", "All attached elsewhere", "All running"];
     let mut section = Section::begin("outage", &columns).await;
     let names: Vec<_> = (1..100).map(|number| format!("n{number}")).collect();
     let nodes: Vec<_> = names.iter().map(String::as_str).collect();
@@ -48,8 +49,12 @@ async fn ninety_pods() {
     let is_evicted = || lab.pods.count(is_in_rack) == 0;
     let evicted = time_until("the evictions", &is_evicted).await;
     let detached = time_until("the volumes", &|| lab.attachments.count(is_in_rack) == 0).await;
+    let has_moved = |it: &Value| it["status"]["attached"] == true && !is_in_rack(it);
+    let moved = time_until("the attachments", &|| lab.attachments.count(has_moved) == 90).await;
     let total = time_until("the replacements", &|| running(false) == 90).await;
-    section.row([fenced, evicted, detached, total].map(|time| format!("{time:.1} s")).join(" | "));
-    section.goal("all volumes move within 20 s of the first proof", total - fenced <= 20.0);
+    section.row(
+        [fenced, evicted, detached, moved, total].map(|time| format!("{time:.1} s")).join(" | "),
+    );
+    section.goal("all volumes move within 20 s of the first proof", moved - fenced <= 20.0);
     section.publish();
 }
