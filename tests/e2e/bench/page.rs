@@ -17,6 +17,8 @@ use crate::ui::browser::Browser;
 const PROBE_INTERVAL: Duration = Duration::from_secs(60);
 const RACK_SIZE: usize = 40;
 const OPEN_PAGES: usize = 20;
+/// A new Chromium is busy with itself for a while.
+const BROWSER_START: Duration = Duration::from_secs(20);
 const LOADS: usize = 10;
 /// From the start of the navigation to the first frame after the load.
 const LOAD_TIME: &str = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => \
@@ -70,6 +72,7 @@ async fn of_a_large_fleet() {
     assert!(pages.try_join_next().is_none(), "a page was closed");
 
     let browser = Browser::start().await.unwrap();
+    sleep(BROWSER_START).await;
     let mut rows = Vec::new();
     for (what, path) in [
         ("Loading the overview", "/"),
