@@ -30,6 +30,8 @@ impl Section {
 
     /// Its cells are separated by ` | `.
     pub fn row(&mut self, cells: String) {
+        // An earlier release may fail at a later row.
+        eprintln!("{}: {cells}", self.name);
         self.table += &format!("| {cells} |\n");
     }
 

@@ -43,19 +43,24 @@ async fn takeover() {
     }
     rows.push(("etcd | killed together with etcd's leader".into(), times));
     drop(site);
+    let on_etcd = report(&mut section, rows);
 
     let Some(cluster) = Cluster::start().await else { return };
     let mut site = Site::on(cluster.new_namespace().await, 1, json!({})).await;
-    rows.extend(each_fault("Kubernetes", &mut site).await);
+    let worst = on_etcd.max(report(&mut section, each_fault("Kubernetes", &mut site).await));
+    section.goal(&format!("every takeover within {GOAL_SECONDS} s"), worst <= GOAL_SECONDS);
+    section.publish();
+}
 
+/// Gives the worst time of all.
+fn report(section: &mut Section, rows: Vec<(String, Vec<f64>)>) -> f64 {
     let mut worst_of_all = 0.0;
     for (label, times) in rows {
         let (typical, worst) = (median(times.clone()), percentile(times, 100));
         section.row(format!("{label} | {typical:.2} s | {worst:.2} s"));
         worst_of_all = worst.max(worst_of_all);
     }
-    section.goal(&format!("every takeover within {GOAL_SECONDS} s"), worst_of_all <= GOAL_SECONDS);
-    section.publish();
+    worst_of_all
 }
 
 async fn each_fault(store: &str, site: &mut Site<impl Store>) -> Vec<(String, Vec<f64>)> {
