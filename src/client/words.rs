@@ -156,7 +156,7 @@ pub fn hold_notes(hold: &Hold) -> String {
     let notes = [
         hold.attestation.is_some().then(|| "ATTESTED".into()),
         hold.blind.then(|| "BLIND: a start would go unnoticed".into()),
-        hold.orphaned.then(|| "not watched: no target leads to it".into()),
+        hold.orphaned.then(|| "orphaned: no target leads to it".into()),
         (hold.breach_count > 0)
             .then(|| format!("breached {}", count(hold.breach_count as usize, "time"))),
         Some(super::barriers::of_hold(hold)),

@@ -34,7 +34,7 @@ pub async fn check(operation: &mut Operation) -> Outcome<CheckReport> {
             .map(|()| "every budget has room"),
     };
     report::add(&mut report, CheckKind::Budget, budget.map_err(Into::into));
-    let store = engine.journal.health().map(|()| "the state can be written");
+    let store = engine.journal.health().map(|()| "the store has reported no failure");
     report::add(&mut report, CheckKind::Store, store);
     let maintenance = engine.state(|state| state.check_no_maintenance(target.id));
     let maintenance = maintenance.map(|()| "the machine is not in maintenance");

@@ -145,7 +145,7 @@ fn of_hold(hold: &Hold, recent: &Recent) -> Option<Concern> {
             about(Tone::Bad, "breach", notify::Event::Breach.phrase(), "holds")
         }
         _ if hold.orphaned => {
-            about(Tone::Warn, "not watched", "is held, but has left the inventory", "holds")
+            about(Tone::Warn, "orphaned", "is held, but has left the inventory", "holds")
         }
         (_, Some(barrier)) => {
             let is_open = barrier.state() != BarrierState::Blocked;

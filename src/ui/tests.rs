@@ -38,7 +38,7 @@ fn each_trouble_of_a_hold_needs_attention_and_a_sound_hold_does_not() {
         (hold(HoldState::Breached), Some((Tone::Bad, "breach"))),
         (Hold { state: 99, ..sound() }, Some((Tone::Bad, "not off"))),
         (Hold { blind: true, ..sound() }, Some((Tone::Warn, "blind"))),
-        (Hold { orphaned: true, ..sound() }, Some((Tone::Warn, "not watched"))),
+        (Hold { orphaned: true, ..sound() }, Some((Tone::Warn, "orphaned"))),
         (Hold { create_time: minutes_ago(61), ..sound() }, Some((Tone::Warn, "held long"))),
         (isolating(BarrierState::Blocked), Some((Tone::Warn, "isolated"))),
         (isolating(BarrierState::Open), Some((Tone::Bad, "not isolated"))),

@@ -151,7 +151,8 @@ pub fn concern(concern: &Concern) -> Markup {
 
 pub fn hold(hold: &Hold) -> Markup {
     let (tone, state) = match hold.state() {
-        HoldState::Confirmed if hold.blind || hold.orphaned => (Tone::Warn, "confirmed off"),
+        HoldState::Confirmed if hold.blind => (Tone::Warn, "was off, now unknown"),
+        HoldState::Confirmed if hold.orphaned => (Tone::Warn, "confirmed off"),
         HoldState::Confirmed => (Tone::Held, "confirmed off"),
         HoldState::Pending => (Tone::Held, "fencing"),
         HoldState::Breached => (Tone::Bad, "breached"),
@@ -164,7 +165,11 @@ pub fn hold(hold: &Hold) -> Markup {
             div.line {
                 (machine_link(&hold.target))
                 (badge(tone, state))
-                span.aside { (ago(words::timestamp(hold.create_time))) }
+                // Beside the state, the hold's age would pass for how long the machine has been off.
+                span.aside {
+                    @if let Some(off) = words::timestamp(hold.off_since_time) { (ago(Some(off))) }
+                    @else { "held since " (ago(words::timestamp(hold.create_time))) }
+                }
             }
             @if !hold.reason.is_empty() { p { (text(&hold.reason)) } }
             @if !notes.is_empty() { p.note { (text(&notes)) } }
@@ -229,5 +234,26 @@ pub fn pager(back: Option<(&str, String)>, place: &str, on: Option<(&str, String
                 @if let Some((name, to)) = on { a #on rel="next" href=(to) { (name) " →" } }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::views::stamp;
+
+    #[test]
+    fn a_hold_says_off_only_while_it_is_read_and_only_since_its_last_breach() {
+        let minutes_ago = |n: u64| stamp(Timestamp::now() - std::time::Duration::from_secs(60 * n));
+        let sound = Hold {
+            state: HoldState::Confirmed.into(),
+            create_time: minutes_ago(9),
+            off_since_time: minutes_ago(3),
+            ..Hold::default()
+        };
+        let shown = hold(&sound).into_string();
+        assert!(shown.contains("confirmed off") && shown.contains("3m ago"), "{shown}");
+        assert!(!shown.contains("9m ago"), "{shown}");
+        assert!(!hold(&Hold { blind: true, ..sound }).into_string().contains("confirmed off"));
     }
 }
