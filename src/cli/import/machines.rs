@@ -151,6 +151,8 @@ pub struct MachineList {
     pub left_out: Vec<String>,
     /// About the input as a whole.
     pub warnings: Vec<String>,
+    /// The names of the targets in the configuration that these are merged into.
+    pub existing_names: Vec<String>,
     /// Of all that were admitted.
     bytes: usize,
 }

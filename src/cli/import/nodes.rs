@@ -99,7 +99,8 @@ impl Nodes {
         });
         list.refuse_doubles();
         self.give_addresses(list);
-        let named: HashSet<_> = list.machines.iter().filter_map(|it| it.name.as_ref()).collect();
+        let new = list.machines.iter().filter_map(|it| it.name.as_ref());
+        let named: HashSet<_> = new.chain(&list.existing_names).collect();
         let bare: Vec<_> =
             self.uuids.keys().filter(|name| !named.contains(name)).cloned().collect();
         if !bare.is_empty() {

@@ -51,7 +51,8 @@ impl<'a> Merge<'a> {
             }),
         };
         let merge = Self { file, main };
-        merge.load()?;
+        let targets = merge.load()?.0.config.inventory.targets;
+        list.existing_names = targets.iter().map(|target| target.name.clone()).collect();
         Ok(merge)
     }
 

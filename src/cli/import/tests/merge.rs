@@ -179,3 +179,15 @@ fn merges_at_the_same_time_lose_no_machine() {
     });
     assert_eq!(shared.target_names("c").len(), 4);
 }
+
+#[test]
+fn a_node_whose_target_is_there_already_is_not_said_to_lack_one() {
+    let folder = Folder::new();
+    let node = |name, uuid| json!({"metadata": {"name": name}, "status": {"nodeInfo": {"systemUUID": uuid}}});
+    let items = [node("w1", ""), node("w2", UUID), node("w3", "")];
+    folder.write("nodes", json!({"kind": "NodeList", "items": items}).to_string());
+    folder.write("c", format!("targets:\n  - {OLD}\n"));
+    let (said, _) =
+        folder.merge(&format!("name,BMC,uuid\nw2,b,{UUID}"), "c", "--nodes-file @nodes");
+    assert!(said.contains("no target for 1 Node: w3"), "{said}");
+}
