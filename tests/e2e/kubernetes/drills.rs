@@ -220,9 +220,14 @@ async fn an_old_crd_makes_no_fence_of_a_rehearsal(lab: &Lab) {
     spec["x-kubernetes-validations"] = json!([]);
     spec["properties"].as_object_mut().unwrap().retain(|key, _| key != "dryRun" && key != "drill");
     lab.kube.call("PUT", CRD, &crd).await.unwrap();
-    let is_dropped =
-        async || dry_run(lab, "spare.dry-run-").await["status"]["reason"] == "NoSuchNode";
+    // The API server takes a moment, and nothing is stored until it has the new schema.
+    let trial = FENCES.replace("/nodef", "/namespaces/default/nodef") + "?dryRun=All";
+    let fence = object("NodeFence", json!({"name": "trial"}), json!({"dryRun": true}));
+    let is_dropped = async || {
+        lab.kube.call("POST", &trial, &fence).await.is_ok_and(|it| it["spec"]["dryRun"].is_null())
+    };
     eventually("the field to be dropped", is_dropped).await;
+    assert_eq!(dry_run(lab, "spare.dry-run-").await["status"]["reason"], "NoSuchNode");
     is_refused(lab, "spare --yes", "TooOld").await;
     assert_eq!(lab.bmc(SPARE).commands(), []);
 }
