@@ -21,6 +21,8 @@ use super::watches::{self, Cached};
 use super::{Controller, fenceability, news, pass, policy_status, prober};
 
 const TICK: Duration = Duration::from_millis(100);
+/// Each tick scans every node, so past a thousand nodes the ticks come less often.
+const TICK_PER_NODE: Duration = Duration::from_micros(100);
 /// When thousands of nodes are silent, each waits longer: about 50 passes a second in all.
 const PAUSE_PER_BUSY_NODE: Duration = Duration::from_millis(20);
 /// Finding the suspects scans every node, so in a storm it is done once for many ended passes.
@@ -170,9 +172,10 @@ pub async fn dispatch(term: &Arc<Term>) {
             running.insert(passes.spawn(pass).id(), node);
         }
 
+        let nodes = term.cache().nodes.len().try_into().unwrap_or(u32::MAX);
         let mut ended = tokio::select! {
             Some(ended) = passes.join_next_with_id() => Some(ended),
-            () = sleep(TICK) => None,
+            () = sleep(TICK.max(TICK_PER_NODE.saturating_mul(nodes))) => None,
         };
         let busy = suspects.len().try_into().unwrap_or(u32::MAX);
         let least_pause = PAUSE_PER_BUSY_NODE.saturating_mul(busy);
