@@ -22,6 +22,8 @@ const MAX_MANAGERS: usize = 2;
 const MAX_LOGS: usize = 3;
 const MAX_PAGES: usize = 10;
 const FENCE_PAUSE: Duration = Duration::from_millis(500);
+/// Nobody waits for a log, so its requests need not reach the BMC in a burst.
+const REQUEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn last_entries(
     client: &Client,
@@ -79,6 +81,7 @@ impl Reader<'_> {
 
     /// A BMC that denies its logs must not make the password look wrong, so this only peeks.
     async fn get(&self, url: &Url) -> Result<Reply, Error> {
+        self.call.off_the_clock(sleep(REQUEST_PAUSE)).await;
         self.let_fences_pass().await;
         let reply = self.client.in_spare_time(self.call, self.client.peek(url, self.call)).await;
         let reply = reply.map_err(|error| match error.kind() {

@@ -1,6 +1,7 @@
 //! Event logs, in the orders and shapes that BMCs serve them.
 
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use fencegate_drivers::{ErrorKind, Power, Severity};
 use fencegate_sim::Reply;
@@ -30,6 +31,17 @@ fn serve(bmc: &Bmc, page: impl Fn(&str) -> Option<Value> + Send + 'static) {
         let page = page(request.path.strip_prefix(ENTRIES)?);
         Some(page.map_or(Reply::new(400), |page| Reply::new(200).json(&page)))
     });
+}
+
+#[tokio::test]
+async fn a_logs_requests_do_not_come_in_a_burst() {
+    let (_machine, bmc, device) = start().await;
+    let (arrived, arrivals) = mpsc::channel();
+    bmc.intercept(move |_| arrived.send(Instant::now()).ok().and(None));
+    device.event_log().await.unwrap();
+    let arrivals = Vec::from_iter(arrivals.try_iter());
+    assert_eq!(arrivals.len(), 4);
+    assert!(arrivals.windows(2).all(|pair| pair[1] - pair[0] >= Duration::from_millis(100)));
 }
 
 #[tokio::test]
