@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use fencegate_drivers::Urgency;
 use fencegate_proto::v1::{Confirmation, ErrorReason, EventKind, FenceResponse};
+use futures::TryFutureExt;
+use futures::future::try_join;
 use tokio::time::timeout_at;
 
 use super::{Engine, Goal, Operation, Task, crash_dump, event_log, pursue};
@@ -134,11 +136,12 @@ async fn run(mut operation: Operation, row: RowId) -> Outcome<Confirmation> {
     operation.evidence.hold = Some(row);
     let is_repeat = engine.state(|it| it.holds.get(row).is_some_and(|it| it.state.is_watched()));
     let span = span_of("fence", &operation.evidence.request);
-    let work = span.around(Box::pin(async {
-        engine.journal.flush().await?;
+    let switch_off = Box::pin(async {
         crash_dump::allow(&mut operation, row).await?;
         pursue(&mut operation, Goal::SwitchOff).await
-    }));
+    });
+    // The first reading need not wait for the hold to be stored: the gate does, and so does a proof.
+    let work = span.around(try_join(engine.journal.flush(), switch_off).map_ok(|((), it)| it));
     let outcome = dropped.run_until_cancelled(work).await.unwrap_or_else(|| Err(released.into()));
     operation.stop();
     span.conclude(&outcome);

@@ -21,7 +21,7 @@ use crate::views::{self, Attempts, Note, Outcome, device_failure, doubts_the_mac
 const BRISK_FOR: Duration = Duration::from_secs(10);
 const SLOW_POLL: Duration = Duration::from_secs(1);
 /// The pause before a reading, over the time that the last one spent in the gateway's queues.
-const BACKLOG_FACTOR: u32 = 16;
+const BACKLOG_FACTOR: u32 = 4;
 /// A flapping device must not wash out the history.
 const MAX_PROGRESS_EVENTS: u32 = 16;
 
@@ -261,7 +261,12 @@ impl Operation {
             Some(_) if self.is_surveying && streak.len() == 1 => now,
             Some(settled) if settled > now => settled.min(now + while_settling),
             _ if now > self.arrived() + BRISK_FOR => now + poll.max(SLOW_POLL),
-            _ => now + poll.max(self.backlog_pause(source)),
+            _ => {
+                let backlog = self.backlog_pause(source);
+                let rested = now + backlog.max(self.pace(source).usual());
+                let beat = self.offers.get(source).ended.map(|from| next_beat(from, poll, rested));
+                beat.into_iter().fold(now + poll.max(backlog), Instant::min)
+            }
         }
     }
 
@@ -353,4 +358,11 @@ impl Operation {
         }
         Err(failure)
     }
+}
+
+/// The first multiple of `interval` from `start` that comes after `earliest`. Readings that keep
+/// to it do not add up their delays.
+fn next_beat(start: Instant, interval: Duration, earliest: Instant) -> Instant {
+    let past = (earliest - start).as_nanos().checked_rem(interval.as_nanos()).unwrap_or_default();
+    earliest + (interval - Duration::from_nanos_u128(past))
 }

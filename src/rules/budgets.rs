@@ -114,7 +114,8 @@ impl Budgets {
     pub(super) fn first_spent(&self, wanted: &[Subject]) -> Option<(Refusal, Vec<&Machine>)> {
         without!(Budgets => return None);
         let all = wanted.first()?.machines;
-        self.limits.iter().find_map(|limit| {
+        let most = self.charges.rows().len() + wanted.len();
+        self.limits.iter().filter(|limit| most > limit.max_off(all)).find_map(|limit| {
             let covered = || wanted.iter().filter(|of| limit.covers(all, of.machine));
             let wanted = covered().filter(|of| !self.is_charged(**of)).count();
             // A breach or an override may have charged more machines than the budget allows.

@@ -110,13 +110,16 @@ impl<Id: Copy + Default + Ord> MachineIndex<Id> {
         }
     }
 
-    /// A superset of the entries that may be `machine`, and all of its name.
-    pub fn candidates(&self, machine: &Machine) -> BTreeSet<Id> {
+    /// A superset of the entries that may be `machine`, and all of its name, in order.
+    pub fn candidates(&self, machine: &Machine) -> Vec<Id> {
         // Most tables are empty, and each reading asks them all.
         if self.0.is_empty() {
-            return BTreeSet::new();
+            return Vec::new();
         }
         let entries = |key| self.0.range((key, Id::default())..).take_while(move |e| e.0 == key);
-        machine.keys().flat_map(entries).map(|(_, id)| *id).collect()
+        let mut ids = Vec::from_iter(machine.keys().flat_map(entries).map(|(_, id)| *id));
+        ids.sort_unstable();
+        ids.dedup();
+        ids
     }
 }

@@ -154,9 +154,13 @@ impl<T: Record> Table<T> {
     }
 
     pub fn update(&mut self, row: RowId, change: impl FnOnce(&mut T, &mut T::Live)) {
-        let Some(mut record) = self.remove(row) else { return };
+        let Some(record) = self.rows.get_mut(&row) else { return };
+        let before = record.machine().clone();
         change(&mut record.stored, &mut record.live);
-        self.put(row, record);
+        if *record.machine() != before {
+            self.index.remove(&before, row);
+            self.index.insert(record.machine(), row);
+        }
         self.changed.written(row);
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::NamedGroup;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::TlsAcceptor;
@@ -15,6 +16,7 @@ pub struct Tls {
     certificate: Vec<u8>,
     key: Vec<u8>,
     tls12_only: bool,
+    x25519_only: bool,
 }
 
 impl Tls {
@@ -28,7 +30,7 @@ impl Tls {
     /// Any certificate, with a PKCS #8 key, both in DER. They need not belong together.
     #[doc(hidden)]
     pub fn new(certificate: Vec<u8>, key: Vec<u8>) -> Self {
-        Self { certificate, key, tls12_only: false }
+        Self { certificate, key, tls12_only: false, x25519_only: false }
     }
 
     /// Refuses TLS 1.3.
@@ -36,6 +38,14 @@ impl Tls {
     #[doc(hidden)]
     pub fn tls12_only(mut self) -> Self {
         self.tls12_only = true;
+        self
+    }
+
+    /// Has no post-quantum key exchange to ask for.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn x25519_only(mut self) -> Self {
+        self.x25519_only = true;
         self
     }
 
@@ -57,12 +67,13 @@ impl Tls {
     }
 
     pub(crate) fn acceptor(&self) -> Result<TlsAcceptor, rustls::Error> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+        provider.kx_groups.retain(|it| !self.x25519_only || it.name() == NamedGroup::X25519);
         let key = PrivatePkcs8KeyDer::from(self.key.clone());
         let key = provider.key_provider.load_private_key(key.into())?;
         let served = CertifiedKey::new(vec![self.certificate.clone().into()], key);
         let tls12 = [&rustls::version::TLS12];
-        let config = rustls::ServerConfig::builder_with_provider(provider)
+        let config = rustls::ServerConfig::builder_with_provider(provider.into())
             .with_protocol_versions(if self.tls12_only { &tls12 } else { rustls::ALL_VERSIONS })?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(served)));

@@ -46,6 +46,7 @@ struct State {
     reply_time: Duration,
     fencing_in_flight: usize,
     last_fencing_reply: Option<Instant>,
+    last_command: Option<Instant>,
 }
 
 impl Endpoint {
@@ -84,6 +85,14 @@ impl Endpoint {
             next_look = state.idle.as_ref().map(|idle| idle.since + MAX_IDLE);
             state.has_closer = next_look.is_some();
         }
+    }
+
+    pub(super) fn note_command(&self) {
+        self.state.lock().last_command = Some(Instant::now());
+    }
+
+    pub(super) fn was_just_commanded(&self) -> bool {
+        self.state.lock().last_command.is_some_and(|at| at.elapsed() < FENCING_GAP)
     }
 
     /// Whether a fencing request is under way, or has just ended.

@@ -4,40 +4,57 @@
 //! the wait counts as the devices' silence and makes every durable write too late
 //! for its command. Here they wait with their clocks stopped.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 use tokio::task::yield_now;
+use tokio::time::{Instant, sleep};
 
-use crate::{Call, Urgency};
+use crate::Call;
 
 /// How many of each lane may start in one round of the scheduler.
 const WIDTH: usize = 4;
+/// The longest that a reading after a command gives way, so that no stream of fences starves it.
+const MAX_GIVING_WAY: Duration = Duration::from_secs(1);
+const CROWD_POLL: Duration = Duration::from_millis(20);
 
-pub(super) struct HandshakeThrottle {
-    /// Apart, so that the last commands do not queue behind the readings that follow the first.
-    commands: Semaphore,
-    fencing: Semaphore,
-    routine: Semaphore,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lane {
+    /// Apart, so that the first commands do not queue behind the last machines' readings.
+    Command,
+    Fencing,
+    /// A machine takes a while to act, so it gives way to those that are yet to be told.
+    AfterCommand,
+    Routine,
 }
+
+pub(super) struct HandshakeThrottle([Semaphore; 4]);
 
 impl Default for HandshakeThrottle {
     fn default() -> Self {
-        let lane = || Semaphore::new(WIDTH);
-        Self { commands: lane(), fencing: lane(), routine: lane() }
+        Self(std::array::from_fn(|_| Semaphore::new(WIDTH)))
     }
 }
 
 impl HandshakeThrottle {
+    /// Whether commands, or the readings that they need, have to queue.
+    pub(super) fn is_crowded(&self) -> bool {
+        [Lane::Command, Lane::Fencing]
+            .iter()
+            .any(|it| self.0[*it as usize].available_permits() == 0)
+    }
+
     /// Nothing is held while a device is waited for, so a silent one delays no other.
-    pub(super) async fn pass(&self, is_command: bool, call: &Call) {
-        let lane = match call.urgency() {
-            _ if is_command => &self.commands,
-            Urgency::Fencing => &self.fencing,
-            Urgency::Routine => &self.routine,
-        };
+    pub(super) async fn pass(&self, lane: Lane, call: &Call) {
+        let came = Instant::now();
         let wait = async {
-            let _turn = lane.acquire().await;
+            let _turn = self.0[lane as usize].acquire().await;
+            while lane == Lane::AfterCommand && self.is_crowded() && came.elapsed() < MAX_GIVING_WAY
+            {
+                sleep(CROWD_POLL).await;
+            }
             // By itself, a yield ends at the next poll, even one that came for another reason.
             FuturesUnordered::from_iter([yield_now()]).next().await;
         };
@@ -49,9 +66,9 @@ impl HandshakeThrottle {
 mod tests {
     use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-    use std::time::Duration;
 
     use super::*;
+    use crate::Urgency;
 
     #[tokio::test]
     async fn other_work_goes_on_while_a_crowd_passes() {
@@ -59,7 +76,7 @@ mod tests {
         let shared = Arc::new((HandshakeThrottle::default(), AtomicUsize::new(0)));
         for shared in std::iter::repeat_n(Arc::clone(&shared), CROWD) {
             tokio::spawn(async move {
-                shared.0.pass(false, &Call::new(Urgency::Fencing, Duration::ZERO)).await;
+                shared.0.pass(Lane::Fencing, &Call::new(Urgency::Fencing, Duration::ZERO)).await;
                 shared.1.fetch_add(1, SeqCst);
             });
         }
@@ -70,5 +87,20 @@ mod tests {
             assert!(passed - before <= 2 * WIDTH, "{before} and then {passed}");
         }
         assert_eq!(passed, CROWD);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reading_after_a_command_gives_way_to_a_crowd_but_not_for_ever() {
+        let (throttle, call) =
+            (HandshakeThrottle::default(), Call::new(Urgency::Fencing, Duration::ZERO));
+        let time_to_pass = async |lane| {
+            let start = Instant::now();
+            throttle.pass(lane, &call).await;
+            start.elapsed()
+        };
+        assert_eq!(time_to_pass(Lane::AfterCommand).await, Duration::ZERO);
+        let _crowd = throttle.0[Lane::Fencing as usize].acquire_many(WIDTH as u32).await;
+        assert_eq!(time_to_pass(Lane::Command).await, Duration::ZERO);
+        assert_eq!(time_to_pass(Lane::AfterCommand).await, MAX_GIVING_WAY);
     }
 }

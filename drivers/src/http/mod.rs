@@ -2,8 +2,9 @@
 //!
 //! It sits directly on hyper's connection type, because a command's gate must
 //! open between the handshake and the write, and because it must be known whether
-//! a command went out. So a command always gets a new connection: on a stale one
-//! its fate would be unknown. No task writes to a connection, so a dropped call
+//! a command went out. So a command gets a new connection: on a stale one its fate
+//! would be unknown. Only an off, which can be repeated, does without one when many
+//! machines are fenced at once. No task writes to a connection, so a dropped call
 //! sends nothing later. No proxy is used, and no error quotes the device.
 
 mod body;
@@ -29,14 +30,14 @@ use url::Url;
 pub(crate) use self::body::is_too_large;
 use self::connection::{Connection, MAX_AGE, Origin};
 use self::endpoint::{Endpoint, InFlight};
-use self::handshake_throttle::HandshakeThrottle;
+use self::handshake_throttle::{HandshakeThrottle, Lane};
 use self::request::Wire;
 pub(crate) use self::request::{Request, secret_header};
 pub(crate) use self::response::Response;
 use crate::descriptors;
 use crate::limiter::Limiter;
 use crate::tls::Tls;
-use crate::{Call, Error, ErrorKind, Registry};
+use crate::{Call, Error, ErrorKind, Registry, Urgency};
 
 const MAX_REDIRECTS: u32 = 5;
 /// After broken connections and busy replies together. The gateway tries again in any case.
@@ -139,9 +140,10 @@ impl Client {
     pub(crate) async fn send(&self, request: &Request<'_>, call: &Call) -> Result<Response, Error> {
         let (mut url, mut redirects, mut retries) = (request.url.clone(), 0, 0);
         loop {
-            self.throttle.pass(request.gate.is_some(), call).await;
+            let is_rush = self.throttle.is_crowded();
+            self.throttle.pass(self.lane(request, call), call).await;
             self.limiter.admit(call).await?;
-            let Some(outcome) = self.attempt(request, &url, call).await.transpose() else {
+            let Some(outcome) = self.attempt(request, &url, is_rush, call).await.transpose() else {
                 continue;
             };
             if outcome.is_ok() {
@@ -176,6 +178,15 @@ impl Client {
         }
     }
 
+    fn lane(&self, request: &Request<'_>, call: &Call) -> Lane {
+        match call.urgency() {
+            _ if request.gate.is_some() => Lane::Command,
+            Urgency::Fencing if self.endpoint.was_just_commanded() => Lane::AfterCommand,
+            Urgency::Fencing => Lane::Fencing,
+            Urgency::Routine => Lane::Routine,
+        }
+    }
+
     /// Sends one copy of a request that the caller has taken through the limiter.
     pub(crate) async fn send_once(
         &self,
@@ -197,6 +208,7 @@ impl Client {
         &self,
         request: &Request<'_>,
         url: &Url,
+        is_rush: bool,
         call: &Call,
     ) -> Result<Option<Response>, Failure> {
         let is_command = request.gate.is_some();
@@ -207,7 +219,10 @@ impl Client {
         let (mut in_flight, mut idle) =
             InFlight::begin(&self.endpoint, &self.origin, may_share, call.urgency());
         if is_command {
-            in_flight.keep_alive = idle.take().is_some();
+            self.endpoint.note_command();
+            in_flight.keep_alive = idle.is_some();
+            // In a rush, a second handshake for each machine would double the time to the last off.
+            idle = idle.filter(|_| is_rush && request.repeatable);
         }
         let wire = request.to_wire(url, in_flight.keep_alive)?;
         // A prelude is not repeated, so its connection must have shown that it can be reused.
@@ -227,7 +242,9 @@ impl Client {
         if !request.repeatable {
             return reply.await.map(Some);
         }
-        match timeout(call.remaining() / 2, reply).await {
+        // A device that is quick to read may well be slow to take a command.
+        let patience = if is_command { Duration::MAX } else { call.remaining() / 2 };
+        match timeout(patience, reply).await {
             Ok(Ok(response)) => Ok(Some(response)),
             Ok(Err(failure)) if !failure.retry => Err(failure),
             failed => {

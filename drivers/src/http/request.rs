@@ -60,8 +60,8 @@ impl<'a> Request<'a> {
         Self { is_prelude: true, ..self }
     }
 
-    /// For a command whose reply can do without a body. It still gets a new connection, but that
-    /// is kept for the next reading if it takes the place of one that was being kept.
+    /// For a command whose reply can do without a body. Its connection is kept for the next
+    /// reading, if one was being kept before.
     #[must_use]
     pub(crate) fn leaving_open(self) -> Self {
         Self { leaves_open: true, ..self }

@@ -55,6 +55,8 @@ pub struct Behaviour {
     pub replies: VecDeque<Reply>,
     pub reply: Reply,
     pub latency: Duration,
+    /// How long each reading waits in the gateway's own queues.
+    pub queued: Duration,
     /// If it serves one request at a time: when it is done with those that it has, given up or not.
     pub busy_until: Option<Instant>,
     /// Until then, routine calls fail as they do while a driver backs off.
@@ -106,6 +108,7 @@ impl Bmc {
             replies: VecDeque::new(),
             reply: Reply::Obeys,
             latency: millis(20),
+            queued: Duration::ZERO,
             busy_until: None,
             routine_back_off: None,
             back_off_kind: ErrorKind::Auth,
@@ -228,6 +231,10 @@ impl Driver for Bmc {
         if call.urgency() == Urgency::Routine && self.set().routine_back_off > Some(Instant::now())
         {
             return Err(Error::new(self.set().back_off_kind, "backing off"));
+        }
+        let queued = self.set().queued;
+        if !queued.is_zero() {
+            call.off_the_clock(sleep(queued)).await;
         }
         self.wait_for_turn().await;
         let (answer, latency, identity, place) = {

@@ -123,3 +123,26 @@ async fn a_watch_goes_blind_although_new_calls_keep_cutting_its_readings_short()
     }
     assert!(rig.holds()[0].blind);
 }
+
+/// When a machine that takes 3 s to go off was read meanwhile, from the reply to the command.
+async fn readings_while_it_runs(queued: Duration) -> Vec<Duration> {
+    let (rig, bmc) = Rig::single();
+    bmc.set().off_delay = secs(3);
+    bmc.set().queued = queued;
+    fence(&rig).await;
+    let behaviour = bmc.set();
+    let replied = behaviour.commands[0].1 + behaviour.latency;
+    let times = behaviour.reads.iter().filter_map(|at| at.checked_duration_since(replied));
+    times.filter(|time| *time < secs(3)).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn short_delays_of_the_readings_after_an_off_do_not_add_up() {
+    let expected = Vec::from_iter((0..12).map(|beat| millis(beat * 250 + 30)));
+    assert_eq!(readings_while_it_runs(millis(30)).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_readings_queue_up_a_running_machine_is_asked_about_once_a_second() {
+    assert_eq!(readings_while_it_runs(millis(300)).await, [300, 1620, 2940].map(millis));
+}

@@ -24,11 +24,11 @@ pub fn name(n: usize) -> String {
     format!("node-{n}")
 }
 
-/// On P-256, since the simulators sign with the gateway's cores.
+/// On P-256 and X25519, since the simulators' handshakes take the gateway's cores.
 fn certificate() -> Tls {
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let certificate = rcgen::CertificateParams::default().self_signed(&key).unwrap();
-    Tls::new(certificate.der().to_vec(), key.serialize_der())
+    Tls::new(certificate.der().to_vec(), key.serialize_der()).x25519_only()
 }
 
 impl Fleet {

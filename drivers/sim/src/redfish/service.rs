@@ -96,6 +96,9 @@ impl Handler for Service {
 
 /// What machines share fails only when all of them do.
 async fn any_answers(machines: Vec<Machine>) -> bool {
+    if let [only] = &machines[..] {
+        return only.answers().await;
+    }
     let mut waits: JoinSet<bool> =
         machines.into_iter().map(|machine| async move { machine.answers().await }).collect();
     let mut answers = waits.is_empty();

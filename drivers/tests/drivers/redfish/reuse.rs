@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencegate_drivers::{Power, Registry, Switch};
+use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -68,10 +69,15 @@ async fn serve(stream: TcpStream, habit: Habit, seen: &Mutex<Seen>) -> Option<()
 }
 
 async fn start(habit: Habit) -> (Device, Arc<Mutex<Seen>>) {
+    start_in(&mut Registry::default(), habit).await
+}
+
+async fn start_in(registry: &mut Registry, habit: Habit) -> (Device, Arc<Mutex<Seen>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = format!("redfish+http://{}{SYSTEM}", listener.local_addr().unwrap());
     let seen = Arc::new(Mutex::new(Seen { address: address.clone(), ..Seen::default() }));
-    let handles = (Device::open(support::spec(&address, "admin", "secret")), seen.clone());
+    let handles =
+        (Device::open_in(registry, support::spec(&address, "admin", "secret")), seen.clone());
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             let seen = seen.clone();
@@ -102,6 +108,27 @@ async fn readings_share_a_connection_but_commands_do_not_and_none_is_left_open()
     assert!(reuses(&seen, "GET") > 0);
     assert_eq!(reuses(&seen, "POST"), 0);
     until(|| seen.lock().open_connections == 0).await;
+}
+
+#[tokio::test]
+async fn in_a_rush_only_an_off_takes_the_readings_connection_and_is_repeated_if_that_breaks() {
+    for (to, habit) in [
+        (Switch::Off, Habit::Sound),
+        (Switch::Off, Habit::HangsUpOnReuse),
+        (Switch::On, Habit::Sound),
+    ] {
+        let (mut registry, mut rack) = (Registry::default(), Vec::new());
+        for _ in 0..40 {
+            rack.push(start_in(&mut registry, habit).await);
+        }
+        let outcomes = join_all(rack.iter().map(|(device, _)| device.switch(to))).await;
+        for ((result, gate), (_, seen)) in outcomes.into_iter().zip(&rack) {
+            let lost = if habit == Habit::Sound { 0 } else { reuses(seen, "POST") };
+            assert_eq!((result, gate.counts()), (Ok(()), (1 + lost, 0)));
+        }
+        let is_shared = rack.iter().any(|(_, seen)| reuses(seen, "POST") > 0);
+        assert_eq!(is_shared, to == Switch::Off);
+    }
 }
 
 #[tokio::test]
