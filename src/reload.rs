@@ -207,7 +207,7 @@ fn read(path: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file =
         rustix::fs::open(path, flags, Mode::empty()).map_err(|error| failed(error.into()))?;
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(metadata.len().try_into().unwrap_or_default());
     File::from(file).take(max_bytes + 1).read_to_end(&mut bytes).map_err(failed)?;
     if bytes.len() as u64 > max_bytes { Err(too_large()) } else { Ok(bytes) }
 }

@@ -34,7 +34,7 @@ struct State {
     default: RateLimit,
     configured: Option<RateLimit>,
     /// Made on first use, on the clock of the runtime that uses them.
-    buckets: Option<Buckets>,
+    buckets: Option<Box<Buckets>>,
     paused_until: Option<Instant>,
     /// The end of a pause that was too long for fencing.
     routine_paused_until: Option<Instant>,
@@ -180,7 +180,7 @@ impl Limiter {
         let mut state = self.state.lock();
         let limit = state.configured.unwrap_or(state.default);
         let fill = || Buckets { all: bucket(limit, 1), routine: bucket(limit, 2) };
-        let bucket = which(state.buckets.get_or_insert_with(fill));
+        let bucket = which(state.buckets.get_or_insert_with(|| Box::new(fill())));
         bucket.check().map_err(|early| early.wait_time_from(bucket.clock().now()))
     }
 }

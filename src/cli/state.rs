@@ -66,7 +66,7 @@ async fn import(location: &Location, file: &Path) -> Result<Exit, Fatal> {
     let bytes = input::read(file, MAX_ARCHIVE_MIB).await.map_err(unusable)?;
     // PowerShell saves what a command prints as UTF-16.
     let text =
-        config::decode(&bytes).map_err(|_| unusable("it is not text, so not an export".into()))?;
+        config::decode(bytes).map_err(|_| unusable("it is not text, so not an export".into()))?;
     let Archive { exported, mut records } =
         Archive::decode(&text).map_err(|error| unusable(error.0))?;
     let offered = records.len();

@@ -129,7 +129,7 @@ impl Files {
             let remedy = format!("name a readable file, relative to {}", folder.display());
             field.mistake(format!("names {shown}, which {cause}"), remedy)
         })?;
-        let text: Rc<str> = decode(&bytes)
+        let text: Rc<str> = decode(bytes)
             .map_err(|_| field.mistake(format!("names {shown}, which is not text"), SAVE_AS_UTF8))?
             .into();
         self.texts.borrow_mut().insert(path, Rc::clone(&text));
@@ -157,12 +157,13 @@ impl Files {
 }
 
 /// Decodes UTF-8 or UTF-16, and drops the byte order mark.
-pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
-    let mut text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => bytes.utf8_chunks().fold(String::new(), |text, chunk| {
-            text + chunk.valid() + if chunk.invalid().is_empty() { "" } else { "\0" }
+pub fn decode(bytes: Vec<u8>) -> Result<String, Mistake> {
+    let mut text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(&bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(&bytes, u16::from_be_bytes),
+        _ => String::from_utf8(bytes).unwrap_or_else(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            String::from_utf8_lossy(valid).into_owned() + "\0"
         }),
     };
     // NUL now marks what could not be decoded, and is never part of a text file.

@@ -38,7 +38,7 @@ pub fn load(text: &str) -> Result<Config, Mistake> {
 }
 
 pub fn file(bytes: &[u8]) -> bool {
-    let Ok(text) = decode(bytes) else { return false };
+    let Ok(text) = decode(bytes.into()) else { return false };
     let assert_fit_to_show = |message: &String| {
         assert!(!message.contains(char::is_control), "{message:?}");
         assert!(!message.contains(PASSWORD) || text.contains(PASSWORD), "{message}");

@@ -61,7 +61,7 @@ impl Included {
             let predicate = format!("leads past {MAX_FILES} files, or {MAX_FILE_MIB} MiB in all");
             return Err(entry.mistake(predicate, "join small files, or use several gateways"));
         }
-        let text = decode(&bytes);
+        let text = decode(bytes);
         // Undecodable text still needs numbers for its lines.
         let shown: Cow<str> = match &text {
             Ok(text) => text.as_str().into(),

@@ -169,7 +169,7 @@ impl Config {
         let unreadable = |cause: String| {
             ConfigError(format!("{file}: {cause}; give the path of a readable YAML file"))
         };
-        let text = files::decode(&watched.read(path, MAX_FILE_MIB).map_err(unreadable)?);
+        let text = files::decode(watched.read(path, MAX_FILE_MIB).map_err(unreadable)?);
         let text = text.map_err(|mistake| ConfigError(mistake.in_file(&file)))?;
         let mut files = Files::beside(path).map_err(|error| unreadable(error.to_string()))?;
         prepare(&mut files);

@@ -34,7 +34,7 @@ pub fn load(
     let files = Files::beside(path).map_err(|error| unreadable(error.to_string()))?;
     let mut warnings = Warnings::default();
     files.watched.replace(std::mem::take(watched));
-    let receivers = files::decode(&bytes).and_then(|text| {
+    let receivers = files::decode(bytes).and_then(|text| {
         let root = yaml::parse(&text)?;
         let section = Field::root(&root).section(&["notify"])?;
         read(section.filled("notify"), Source::Controller, &files, &mut warnings)

@@ -104,24 +104,28 @@ impl Activity {
 
 /// By target. Each question covers every name that the machine may have.
 #[derive(Default)]
-pub struct Activities(Vec<Activity>);
+pub struct Activities {
+    by_target: Vec<Option<Box<Activity>>>,
+    /// Stands for each target through which nothing has happened yet.
+    idle: Activity,
+}
 
 impl Activities {
     pub fn get(&self, target: TargetId) -> &Activity {
-        &self.0[target]
+        self.by_target[target].as_deref().unwrap_or(&self.idle)
     }
 
     pub fn get_mut(&mut self, target: TargetId) -> &mut Activity {
-        &mut self.0[target]
+        self.by_target[target].get_or_insert_default()
     }
 
     pub(super) fn reset(&mut self, target: TargetId) {
-        self.0.resize_with(self.0.len().max(target + 1), Activity::default);
-        self.0[target] = Activity::default();
+        self.by_target.resize_with(self.by_target.len().max(target + 1), || None);
+        self.by_target[target] = None;
     }
 
     pub(super) fn of<'a>(&'a self, of: Subject<'a>) -> impl Iterator<Item = &'a Activity> {
-        of.aliases().map(|alias| &self.0[alias.entry.id])
+        of.aliases().map(|alias| self.get(alias.entry.id))
     }
 
     pub(super) fn is_being_switched_off(&self, of: Subject) -> bool {
@@ -144,14 +148,14 @@ impl Activities {
     /// Only of what surely is this machine: a running twin with its UUID must not block it for ever.
     pub fn last_alive(&self, of: Subject) -> Option<Instant> {
         let names = of.aliases().filter(|alias| alias.is(of.machine));
-        names.filter_map(|alias| self.0[alias.entry.id].alive).max()
+        names.filter_map(|alias| self.get(alias.entry.id).alive).max()
     }
 
     /// Before a former entry goes, its aliases take over the times that make older readings void.
     pub(super) fn hand_over(&mut self, former: Subject) {
-        let Activity { alive, commanded, window_closed, .. } = self.0[former.entry.id];
+        let Activity { alive, commanded, window_closed, .. } = *self.get(former.entry.id);
         for alias in former.aliases() {
-            let heir = &mut self.0[alias.entry.id];
+            let heir = self.get_mut(alias.entry.id);
             (heir.alive, heir.commanded) = (heir.alive.max(alive), heir.commanded.max(commanded));
             heir.window_closed = heir.window_closed.max(window_closed);
         }

@@ -73,7 +73,7 @@ impl Client {
     }
 
     /// The service root's links. The root needs no login, so it proves nothing about the password.
-    pub(super) async fn root(&self, call: &Call) -> Result<Root, Error> {
+    pub(super) async fn root(&self, call: &Call) -> Result<Arc<Root>, Error> {
         match self.open_root(call).await {
             Err(error) if matches!(error.kind(), ErrorKind::Auth | ErrorKind::Refused) => {
                 Ok(self.keep_root(&self.get(&self.service.root_url, call).await?))
@@ -107,7 +107,7 @@ impl Client {
         *self.service.root.lock() = None;
     }
 
-    async fn open_root(&self, call: &Call) -> Result<Root, Error> {
+    async fn open_root(&self, call: &Call) -> Result<Arc<Root>, Error> {
         if let Some(root) = self.service.root.lock().clone() {
             return Ok(root);
         }
@@ -121,8 +121,8 @@ impl Client {
         Ok(self.keep_root(&Reply::from(response).into_resource(self.secrets())?))
     }
 
-    fn keep_root(&self, reply: &Reply) -> Root {
-        self.service.root.lock().insert(Root::of(reply)).clone()
+    fn keep_root(&self, reply: &Reply) -> Arc<Root> {
+        self.service.root.lock().insert(Root::of(reply).into()).clone()
     }
 
     /// Sends a request, logging in as needed. Rejected credentials are an error; any other reply is not.

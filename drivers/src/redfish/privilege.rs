@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::time::Instant;
 use url::Url;
 
@@ -21,7 +21,7 @@ const FIXED_ROLES: [&str; 2] = ["Administrator", "Operator"];
 
 /// What is known of one account on one endpoint.
 #[derive(Default)]
-pub(super) struct Privilege(Mutex<Known>);
+pub(super) struct Privilege(Mutex<Option<Box<Known>>>);
 
 #[derive(Default)]
 struct Known {
@@ -34,6 +34,10 @@ struct Known {
 }
 
 impl Privilege {
+    fn known(&self) -> MappedMutexGuard<'_, Known> {
+        MutexGuard::map(self.0.lock(), |known| &mut **known.get_or_insert_default())
+    }
+
     /// `offer` says what the device itself has shown, and begins the answer's text.
     /// A refusal is not remembered, so that a corrected role shows at once.
     pub(super) async fn check(
@@ -46,7 +50,7 @@ impl Privilege {
         let Some(username) = client.username() else {
             return Ok(unverified("no account is configured"));
         };
-        let known = self.0.lock().answer.filter(|(at, _)| at.elapsed() < ANSWER_LIFE);
+        let known = self.known().answer.filter(|(at, _)| at.elapsed() < ANSWER_LIFE);
         let is_shown = match known {
             Some((_, is_shown)) => is_shown,
             None => match self.ask(client, username, call).await {
@@ -55,7 +59,7 @@ impl Privilege {
                     return Err(Error::new(ErrorKind::Refused, message)
                         .with_remedy("give it a role with ConfigureComponents, such as Operator"));
                 }
-                Ok(shown) => self.0.lock().answer.insert((Instant::now(), shown.is_some())).1,
+                Ok(shown) => self.known().answer.insert((Instant::now(), shown.is_some())).1,
                 Err(_) => return Ok(unverified("the account service did not answer in time")),
             },
         };
@@ -97,28 +101,28 @@ impl Privilege {
         call: &Call,
     ) -> Result<Option<Reply>, Error> {
         let is_own = |account: &Reply| account.json["UserName"] == name;
-        let known = client.url(self.0.lock().own_account.as_ref());
+        let known = client.url(self.known().own_account.as_ref());
         if let Some(account) = look(client, known, call).await?.filter(is_own) {
             return Ok(Some(account));
         }
-        self.0.lock().own_account = None;
+        self.known().own_account = None;
         let mut own = None;
         for url in self.unread_accounts(client, name, call).await? {
             own = look(client, Some(url.clone()), call).await?.filter(is_own);
-            let mut known = self.0.lock();
+            let mut known = self.known();
             if own.is_some() {
                 known.own_account = Some(Link::to(&url));
                 break;
             }
             known.unread_accounts.iter_mut().for_each(|urls| urls.retain(|other| *other != url));
         }
-        let mut known = self.0.lock();
+        let mut known = self.known();
         (known.account_list, known.unread_accounts) = (None, None);
         Ok(own)
     }
 
     async fn account_list(&self, client: &Client, call: &Call) -> Result<Option<Reply>, Error> {
-        let known = client.url(self.0.lock().account_list.as_ref());
+        let known = client.url(self.known().account_list.as_ref());
         if known.is_some() {
             return look(client, known, call).await;
         }
@@ -135,7 +139,7 @@ impl Privilege {
         let service = look(client, service, call).await?;
         let linked = service.and_then(|service| service.link(&service.json["Accounts"]));
         let linked = linked.filter(|url| Some(url) != usual.as_ref());
-        self.0.lock().account_list = linked.as_ref().map(Link::to);
+        self.known().account_list = linked.as_ref().map(Link::to);
         look(client, linked, call).await
     }
 
@@ -146,7 +150,7 @@ impl Privilege {
         name: &str,
         call: &Call,
     ) -> Result<Vec<Url>, Error> {
-        if let Some(urls) = self.0.lock().unread_accounts.clone() {
+        if let Some(urls) = self.known().unread_accounts.clone() {
             return Ok(urls);
         }
         let Some(list) = self.account_list(client, call).await? else { return Ok(Vec::new()) };
@@ -155,7 +159,7 @@ impl Privilege {
         // OpenBMC names an account's resource after its user.
         urls.sort_by_key(|url| path(url).rsplit('/').next() != Some(name));
         urls.truncate(MAX_ACCOUNTS);
-        self.0.lock().unread_accounts = Some(urls.clone());
+        self.known().unread_accounts = Some(urls.clone());
         Ok(urls)
     }
 }

@@ -3,6 +3,7 @@
 //! A gateway may have a hundred thousand of these, so what it keeps between calls is kept small.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use url::{Position, Url};
@@ -21,7 +22,7 @@ const USUAL_PATHS: [&str; 4] =
 pub(super) struct Service {
     pub(super) root_url: Url,
     pub(super) account: Account,
-    pub(super) root: Mutex<Option<Root>>,
+    pub(super) root: Mutex<Option<Arc<Root>>>,
     pub(super) keepers: Keepers,
     pub(super) privilege: Privilege,
     pub(super) discovery: Discovery,
@@ -36,7 +37,7 @@ impl Service {
 }
 
 /// The service root's links.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Root {
     pub(super) systems: Option<Link>,
     pub(super) account_service: Option<Link>,

@@ -168,6 +168,6 @@ async fn read(flag: &str, file: &Path) -> Result<(String, String), String> {
     let bytes = input::read(path.as_ref(), MAX_FILE_MIB).await;
     let bytes = bytes.map_err(|cause| format!("cannot read {flag}: {cause}"))?;
     let text =
-        config::decode(&bytes).map_err(|_| format!("{flag} is not text; save it as UTF-8"))?;
+        config::decode(bytes).map_err(|_| format!("{flag} is not text; save it as UTF-8"))?;
     Ok((path, text))
 }

@@ -37,7 +37,7 @@ impl Document {
         if WORKBOOKS.iter().any(|start| bytes.starts_with(start)) {
             return Err(format!("{name} is a workbook or an archive; save the sheet as CSV"));
         }
-        let (mut text, legacy_line) = match config::decode(bytes) {
+        let (mut text, legacy_line) = match config::decode(bytes.into()) {
             Ok(text) => (text, None),
             Err(mistake) if bytes.contains(&0) || Encoding::for_bom(bytes).is_some() => {
                 return Err(mistake.in_file(&name));

@@ -234,3 +234,23 @@ fn uuids_that_only_look_alike_are_not_taken_for_one_machine() {
     ));
     assert_eq!(loaded.config.warnings, [""; 0]);
 }
+
+#[test]
+fn a_reload_shares_only_the_targets_that_are_unchanged() {
+    let folder = Folder::new();
+    let load = |rack: &str, registry, known| {
+        let target =
+            |name| format!("name: {name}, devices: [{{address: 'redfish://{name}.example'}}]");
+        let text = format!(
+            "targets: [{{{}, labels: {{rack: {rack}}}}}, {{{}}}]",
+            target("b"),
+            target("a")
+        );
+        let path = folder.write("g.yaml", text).path("g.yaml");
+        Config::load_in(&path, registry, known, &mut <_>::default()).unwrap()
+    };
+    let old = load("r1", <_>::default(), <_>::default());
+    let new = load("r2", old.source.registry.successor(), old.source.targets.clone());
+    let pairs = old.inventory.targets.iter().zip(&new.inventory.targets);
+    assert_eq!(Vec::from_iter(pairs.map(|(old, new)| Arc::ptr_eq(old, new))), [false, true]);
+}

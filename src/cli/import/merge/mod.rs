@@ -37,7 +37,7 @@ impl<'a> Merge<'a> {
         let name = shown(file);
         let bytes = Draft::read(file)
             .map_err(|cause| format!("{name} {cause}; for a new one, write `targets: []` in it"))?;
-        let outline = config::decode(&bytes).ok().and_then(|text| Draft::outline(&text));
+        let outline = config::decode(bytes.clone()).ok().and_then(|text| Draft::outline(&text));
         let mut keys = outline.iter().filter_map(|it| it.as_object()).flat_map(|it| it.keys());
         let is_main = keys.any(|key| key != "credentials" && key != "targets");
         let main = match main {
@@ -116,7 +116,7 @@ fn includer(file: &Path) -> Option<PathBuf> {
     paths.retain(|path| path.extension().is_some_and(|it| it == "yaml" || it == "yml"));
     paths.sort();
     paths.into_iter().find(|path| {
-        let text = Draft::read(path).ok().and_then(|bytes| config::decode(&bytes).ok());
+        let text = Draft::read(path).ok().and_then(|bytes| config::decode(bytes).ok());
         text.is_some_and(|text| text.contains("include"))
             && Draft::load(path).is_ok_and(|draft| draft.find(file).is_some_and(|own| own != path))
     })

@@ -23,7 +23,7 @@ impl Paths {
     pub fn of(draft: &Draft, own: &Path) -> Result<(Self, Taken), String> {
         let mut logins = Vec::new();
         for file in draft.files() {
-            let text = Draft::read(file).ok().and_then(|bytes| config::decode(&bytes).ok());
+            let text = Draft::read(file).ok().and_then(|bytes| config::decode(bytes).ok());
             let outline = text.and_then(|text| Draft::outline(&text));
             let outline =
                 outline.ok_or_else(|| format!("{} has changed; try again", shown(file)))?;
