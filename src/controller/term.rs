@@ -26,7 +26,7 @@ const TICK_PER_NODE: Duration = Duration::from_micros(100);
 /// When thousands of nodes are silent, each waits longer: about 50 passes a second in all.
 const PAUSE_PER_BUSY_NODE: Duration = Duration::from_millis(20);
 /// Finding the suspects scans every node, so in a storm it is done once for many ended passes.
-const SCAN_PAUSE_PER_BUSY_NODE: Duration = Duration::from_micros(50);
+const SCAN_PAUSE_PER_BUSY_NODE: Duration = Duration::from_micros(200);
 const MAX_DETECTIONS: usize = 16;
 const MAX_READERS: usize = 32;
 /// Some of them may be waiting for a dead device.
