@@ -343,7 +343,14 @@ impl FencingService for Api {
                 split(Lists(&gateway).holds(&scope, after, page_size(asked.page_size)?));
             let lifting = if after == 0 { Lists(&gateway).lifting(&scope) } else { Vec::new() };
             let store_failure = gateway.store_room().err().map(|failure| *failure);
-            Ok(v1::ListHoldsResponse { holds, next_page_token, lifting, store_failure })
+            let inventory_version = gateway.inventory_version();
+            Ok(v1::ListHoldsResponse {
+                holds,
+                next_page_token,
+                lifting,
+                store_failure,
+                inventory_version,
+            })
         })
         .await
     }

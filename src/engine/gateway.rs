@@ -111,6 +111,10 @@ impl Gateway {
         self.store_health().and_then(|()| self.engine.journal.check_room())
     }
 
+    pub fn inventory_version(&self) -> u64 {
+        *self.engine.reloads.borrow()
+    }
+
     /// Lets a list or a metric look at everything of one moment.
     pub fn inspect<T>(&self, look: impl FnOnce(&Locked) -> T) -> T {
         self.engine.locked(|locked| look(locked))

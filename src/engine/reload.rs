@@ -38,7 +38,7 @@ pub fn reconfigure(engine: &Arc<Engine>, inventory: Inventory) -> usize {
         unprobed.retain(|name, _| state.machines.named(name).is_some() && !changed.contains(name));
         added
     });
-    engine.reloads.send_replace(());
+    engine.reloads.send_modify(|count| *count += 1);
     probe::start(engine, &added);
     added.len()
 }

@@ -121,8 +121,8 @@ pub struct Engine {
     pub lingering: Semaphore,
     /// Each ends a power-on whose caller has left, when it is replaced.
     pub unattended_ons: Mutex<BTreeMap<TargetId, DropGuard>>,
-    /// Changes with the inventory.
-    pub reloads: watch::Sender<()>,
+    /// How often the inventory has been replaced.
+    pub reloads: watch::Sender<u64>,
     supervisors: Supervisors,
     locked: Mutex<Locked>,
 }

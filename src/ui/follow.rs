@@ -119,6 +119,7 @@ impl Follower<'_> {
                 page = call(self.client.clone().list_holds(request.clone())).await?;
             }
             holds.append(&mut page.holds);
+            self.inventory.note_version(page.inventory_version);
             {
                 let mut model = self.model.lock();
                 (model.holds, model.lifting) = (holds, lifting);

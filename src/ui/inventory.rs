@@ -1,7 +1,7 @@
 //! Keeps the model's targets current, a page at a time.
 //!
-//! A page is read again as soon as an event names one of its targets. Some changes have no
-//! event, such as a reload or a probe that passes again, so all pages are also read in turn.
+//! A page is read again as soon as an event names one of its targets, and all are after a reload.
+//! A probe that passes makes no event, so all pages are also read in turn.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,10 +24,14 @@ const PAGE_PAUSE: Duration = Duration::from_millis(20);
 /// Between the pages of a round, and between rounds.
 const TURN_PAUSE: Duration = Duration::from_millis(100);
 const ROUND_PAUSE: Duration = Duration::from_millis(500);
+/// Between looks at the machines that can leave a budget without an event, by being switched on.
+const CHARGE_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Inventory {
     is_complete: Cell<bool>,
+    version: Cell<Option<u64>>,
+    is_reloaded: Cell<bool>,
     /// The targets that events have named since their page was read.
     changed: RefCell<BTreeSet<String>>,
     /// The token of each page but the first, by the last name before that page.
@@ -46,33 +50,51 @@ impl Inventory {
         }
     }
 
+    pub fn note_version(&self, version: u64) {
+        let is_new = self.version.replace(Some(version)).is_some_and(|old| old != version);
+        self.is_reloaded.set(self.is_reloaded.get() || is_new);
+    }
+
     pub async fn follow(&self, mut client: Client, model: &Mutex<Model>) -> Followed {
+        self.read_all(&mut client, model).await?;
+        self.is_complete.set(true);
         // The round goes on after this name, at this time.
-        let (mut turn, mut due) = (String::new(), Instant::now());
-        let mut last_changed = String::new();
+        let (mut turn, mut due) = (String::new(), Instant::now() + ROUND_PAUSE);
+        let (mut last_changed, mut charges_due) = (String::new(), Instant::now());
         loop {
             let asked = Instant::now();
-            let is_turn = !self.is_complete() || asked >= due;
-            let changed = self.next_changed(&last_changed).filter(|_| !is_turn);
-            if is_turn || changed.is_some() {
-                let page = match &changed {
-                    Some(name) => self.page_before(Excluded(name)),
-                    None => self.page_before(Included(&turn)),
-                };
-                let last = self.read(&mut client, model, page).await?;
+            if asked >= charges_due {
+                let model = model.lock();
+                let targets = model.machines.values().map(|machine| &machine.target);
+                targets
+                    .filter(|it| it.charged && !it.held)
+                    .for_each(|it| self.read_again(&it.name));
+                charges_due = asked + CHARGE_PAUSE;
+            }
+            if self.is_reloaded.take() {
+                self.read_all(&mut client, model).await?;
+            } else if asked >= due {
+                let last = self.read(&mut client, model, self.page_before(Included(&turn))).await?;
+                due = Instant::now() + if last.is_some() { TURN_PAUSE } else { ROUND_PAUSE };
+                turn = last.unwrap_or_default();
                 give_way(asked).await;
-                if is_turn {
-                    self.is_complete.set(self.is_complete() || last.is_none());
-                    due = Instant::now() + if last.is_some() { TURN_PAUSE } else { ROUND_PAUSE };
-                    turn = last.unwrap_or_default();
-                } else {
-                    last_changed = last.unwrap_or_default();
-                }
+            } else if let Some(name) = self.next_changed(&last_changed) {
+                let last = self.read(&mut client, model, self.page_before(Excluded(&name))).await?;
+                last_changed = last.unwrap_or_default();
+                give_way(asked).await;
             }
-            if self.is_complete() {
-                sleep(PAGE_PAUSE).await;
-            }
+            sleep(PAGE_PAUSE).await;
         }
+    }
+
+    async fn read_all(&self, client: &mut Client, model: &Mutex<Model>) -> Result<(), Problem> {
+        let mut next = Some(String::new());
+        while let Some(after) = next {
+            let asked = Instant::now();
+            next = self.read(client, model, self.page_before(Included(&after))).await?;
+            give_way(asked).await;
+        }
+        Ok(())
     }
 
     /// In a circle, so that a busy page cannot keep the later ones waiting.

@@ -1590,6 +1590,9 @@ pub struct ListHoldsResponse {
     /// state or that is full.
     #[prost(message, optional, tag = "4")]
     pub store_failure: ::core::option::Option<Failure>,
+    /// Changes when this gateway reloads its targets, which makes no event.
+    #[prost(uint64, tag = "5")]
+    pub inventory_version: u64,
 }
 /// Asks for a page of the history.
 #[derive(Clone, PartialEq, ::prost::Message)]

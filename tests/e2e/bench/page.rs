@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -20,6 +21,7 @@ const OPEN_PAGES: usize = 20;
 /// A new Chromium is busy with itself for a while.
 const BROWSER_START: Duration = Duration::from_secs(20);
 const LOADS: usize = 10;
+const RELOADS: usize = 5;
 /// From the start of the navigation to the first frame after the load.
 const LOAD_TIME: &str = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => \
                          done(performance.now()))))";
@@ -58,7 +60,7 @@ async fn of_a_large_fleet() {
     for (n, target) in config["targets"].as_array_mut().unwrap().iter_mut().enumerate() {
         target["labels"]["rack"] = format!("r{}", n / RACK_SIZE).into();
     }
-    let gateway = start(config, None).await;
+    let mut gateway = start(config, None).await;
     // The first probes cost more than the later ones.
     sleep(PROBE_INTERVAL).await;
     let (alone, cpu_alone) = fences(&fleet, &gateway, 0).await;
@@ -103,12 +105,30 @@ async fn of_a_large_fleet() {
         delays.push(began.elapsed().as_secs_f64());
         fence.await.unwrap().unwrap();
     }
+    let mut reloads = Vec::new();
+    for added in 1..=RELOADS {
+        let mut config = gateway.config();
+        // Its name puts it on the last page of the list.
+        let device =
+            json!({"address": format!("redfish://127.64.0.{added}"), "credentials": "bmc"});
+        let target =
+            json!({"name": format!("z{added}"), "devices": [device], "probeInterval": "never"});
+        config["targets"].as_array_mut().unwrap().push(target);
+        gateway.configure(config);
+        gateway.reload().await;
+        let began = Instant::now();
+        let is_shown =
+            format!("document.body.innerText.includes('{} machines')", grouped(count + added));
+        eventually("the target", async || browser.eval(&is_shown).await == true).await;
+        reloads.push(began.elapsed().as_secs_f64());
+    }
     section.goal("a page loads in 1 s", longest_load <= 1.0);
-    section.goal("a change shows in 2 s", longest(&delays) <= 2.0);
+    section.goal("a change shows in 2 s", longest(&delays).max(longest(&reloads)) <= 2.0);
     let slowdown = median(watched.clone()) / median(alone.clone());
     section.goal("open pages slow a fence by at most 2%", slowdown <= 1.02);
 
     rows.push(("A new hold to show".into(), delays));
+    rows.push(("A reloaded inventory to show".into(), reloads));
     rows.push(("A fence, without the status page".into(), alone));
     rows.push((format!("A fence, with {OPEN_PAGES} open pages"), watched));
     for (what, times) in rows {

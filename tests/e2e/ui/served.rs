@@ -1,6 +1,6 @@
 //! What the page's server sends, and what it refuses.
 
-use fencegate_proto::v1::SetMaintenanceRequest;
+use fencegate_proto::v1::{ListHoldsRequest, SetMaintenanceRequest};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -136,7 +136,12 @@ async fn a_viewer_sees_a_fleet_of_many_pages_and_its_history_without_any_device_
     let mut config = gateway.config();
     config["targets"] = (300..460).map(target).collect::<Value>();
     gateway.configure(config);
+    let version = async || {
+        api.raw().list_holds(ListHoldsRequest::default()).await.unwrap().get_ref().inventory_version
+    };
+    let before = version().await;
     gateway.reload().await;
+    assert_ne!(version().await, before);
     ui.shows("/", "160 machines").await;
     ui.shows("/machine?name=m-459", "not checked yet").await;
     ui.shows("/machine?name=m-0", "not in the inventory").await;
