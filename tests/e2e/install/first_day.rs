@@ -140,7 +140,11 @@ async fn follow_the_tutorial(kubelet: &Kubelet<'_>, mut tutorial: Tutorial<'_>) 
     tutorial.follow("certificate").await;
     let printed = printed.replace(env!("CARGO_MANIFEST_DIR"), "~/fencegate");
     assert_eq!(commands(&printed), Vec::from_iter(tutorial.upcoming().lines()));
+    write(lab.plane.path("fencegate-setup/secrets/pki/admin.key"), "another client's");
     tutorial.follow("Install").await;
+    let installed = fs::read_dir(lab.plane.path("host/etc/fencegate/secrets/pki")).unwrap();
+    let names = installed.map(|file| file.unwrap().file_name().into_string().unwrap());
+    assert_eq!(Vec::from_iter(names.filter(|name| name.ends_with(".key"))), ["server.key"]);
     kubelet.start(&kubelet.pods("controller", 2, |_| true).await[0]).await;
     lab.plane.kubectl(&["uncordon", NODES[0], NODES[1]]).await.exits(0);
 
