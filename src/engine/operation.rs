@@ -263,7 +263,7 @@ impl Operation {
             _ if now > self.arrived() + BRISK_FOR => now + poll.max(SLOW_POLL),
             _ => {
                 let backlog = self.backlog_pause(source);
-                let rested = now + backlog.max(self.pace(source).usual());
+                let rested = now + backlog.saturating_sub(poll).max(self.pace(source).usual());
                 let beat = self.offers.get(source).ended.map(|from| next_beat(from, poll, rested));
                 beat.into_iter().fold(now + poll.max(backlog), Instant::min)
             }

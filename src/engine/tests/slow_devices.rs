@@ -144,5 +144,5 @@ async fn short_delays_of_the_readings_after_an_off_do_not_add_up() {
 
 #[tokio::test(start_paused = true)]
 async fn while_readings_queue_up_a_running_machine_is_asked_about_once_a_second() {
-    assert_eq!(readings_while_it_runs(millis(300)).await, [300, 1620, 2940].map(millis));
+    assert_eq!(readings_while_it_runs(millis(300)).await, [300, 1550, 2800].map(millis));
 }
