@@ -98,7 +98,7 @@ pub struct Profile {
     pub is_outlet: bool,
     /// Why the address is a poor choice, and the remedy, for the configuration's warnings.
     #[doc(hidden)]
-    pub warning: Option<(String, String)>,
+    pub warning: Option<Box<(String, String)>>,
 }
 
 impl Profile {

@@ -46,7 +46,7 @@ impl DeviceReader<'_, '_> {
         spec.identity =
             own.identity.as_ref().or(target.identity.as_ref()).cloned().unwrap_or_default();
         let driver = (self.open)(spec).map_err(|error| blame(error, field, &section))?;
-        if let Some((cause, remedy)) = &driver.profile().warning {
+        if let Some((cause, remedy)) = driver.profile().warning.as_deref() {
             let line = section.get("address").unwrap_or(field).line();
             self.warnings.add(Mistake::new(line, cause, remedy));
         }

@@ -74,7 +74,7 @@ fn open(spec: DeviceSpec, registry: &mut Registry) -> Result<Arc<dyn Driver>, Sp
     Ok(Arc::new(Agent {
         profile: Profile {
             second_hand: true,
-            warning: catalogue::warning(name),
+            warning: catalogue::warning(name).map(Box::new),
             device_timeout: DEVICE_TIMEOUT,
             poll_interval: Duration::from_millis(500),
             ..Profile::new("agent", address.clone(), address)
@@ -240,7 +240,7 @@ impl Driver for Agent {
     async fn check(&self, call: &Call) -> Result<Permission, Error> {
         self.status(|_| true, call).await?;
         let why = "an agent cannot show whether it may switch off without doing so";
-        Ok(Permission::Unverified(match &self.profile.warning {
+        Ok(Permission::Unverified(match self.profile.warning.as_deref() {
             Some((cause, remedy)) => format!("{why}; warning: {cause}; {remedy}"),
             None => why.into(),
         }))

@@ -52,7 +52,7 @@ struct State {
     login: Login,
     basic_works: bool,
     /// A session that the BMC has turned away. If it did so by mistake, the slot is still taken.
-    abandoned: Option<Box<Session>>,
+    abandoned: Option<Arc<Session>>,
     /// When a session was last asked for in place of Basic, unless it has worked since.
     session_tried: Option<Instant>,
 }
@@ -63,12 +63,12 @@ pub(super) enum Login {
     Basic,
     /// Basic failed, and a session has yet to work.
     TrySession,
-    Session(Session),
+    Session(Arc<Session>),
     /// Only sessions work, and none is open.
     Lapsed,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 pub(super) struct Session {
     pub(super) token: HeaderValue,
     pub(super) link: Option<Link>,
@@ -102,7 +102,7 @@ impl Account {
     }
 
     /// Keeps a new session, unless another call has opened one too. Returns the login in force.
-    pub(super) fn adopt(&self, session: &Session) -> Login {
+    pub(super) fn adopt(&self, session: &Arc<Session>) -> Login {
         let mut state = self.state.lock();
         state.basic_works &= state.login != Login::TrySession;
         if !matches!(state.login, Login::Session(_)) {
@@ -112,20 +112,20 @@ impl Account {
     }
 
     /// Stops using a session, unless another call already has.
-    pub(super) fn abandon(&self, session: &Session) {
+    pub(super) fn abandon(&self, session: &Arc<Session>) {
         let mut state = self.state.lock();
         if matches!(&state.login, Login::Session(own) if own == session) {
             state.login = if state.basic_works { Login::Basic } else { Login::Lapsed };
-            state.abandoned = Some(session.clone().into());
+            state.abandoned = Some(Arc::clone(session));
         }
     }
 
-    pub(super) fn take_abandoned(&self) -> Option<Session> {
-        self.state.lock().abandoned.take().map(|session| *session)
+    pub(super) fn take_abandoned(&self) -> Option<Arc<Session>> {
+        self.state.lock().abandoned.take()
     }
 
     /// Stops using any session, and returns those that are left to delete.
-    pub(super) fn take_sessions(&self) -> Vec<Session> {
+    pub(super) fn take_sessions(&self) -> Vec<Arc<Session>> {
         let earlier = self.take_abandoned();
         if let Login::Session(session) = self.login() {
             self.abandon(&session);

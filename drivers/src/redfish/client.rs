@@ -258,7 +258,7 @@ impl Client {
         &self,
         mark: fn(Request<'static>) -> Request<'static>,
         call: &Call,
-    ) -> Result<Result<Session, String>, Error> {
+    ) -> Result<Result<Arc<Session>, String>, Error> {
         let Some(user) = &self.service.account.user else {
             return Ok(Err(String::new()));
         };
@@ -285,18 +285,18 @@ impl Client {
         Ok(Err(String::new()))
     }
 
-    fn session(&self, reply: &Reply) -> Result<Session, Error> {
+    fn session(&self, reply: &Reply) -> Result<Arc<Session>, Error> {
         let text = reply.http.header("x-auth-token").unwrap_or_default();
         let token = secret_header(text).filter(|token| !token.is_empty());
         let token =
             token.ok_or_else(|| bad_reply("the device opened a session without a token"))?;
         self.secrets().add_token(text);
         let url = reply.http.location().or_else(|| reply.link(&reply.json));
-        Ok(Session { token, link: url.as_ref().map(Link::to) })
+        Ok(Session { token, link: url.as_ref().map(Link::to) }.into())
     }
 
     /// Keeps a new session, unless a call that overtook this one has opened one too.
-    async fn adopt(&self, session: Session, call: &Call) -> Login {
+    async fn adopt(&self, session: Arc<Session>, call: &Call) -> Login {
         let kept = self.service.account.adopt(&session);
         if kept != Login::Session(session.clone()) {
             self.delete(session, call).await;
@@ -310,10 +310,10 @@ impl Client {
         }
     }
 
-    async fn delete(&self, session: Session, call: &Call) {
+    async fn delete(&self, session: Arc<Session>, call: &Call) {
         let Some(url) = self.url(session.link.as_ref()) else { return };
         let mut request = request(Method::DELETE, &url, None).prelude();
-        request.headers.insert("x-auth-token", session.token);
+        request.headers.insert("x-auth-token", session.token.clone());
         if let Err(error) = self.http.send(&request, call).await {
             tracing::debug!(%error, "a Redfish session is left to lapse");
         }

@@ -38,7 +38,7 @@ fn an_agent_whose_off_is_not_about_power_is_refused() {
 fn an_agent_that_a_driver_replaces_or_that_calls_live_states_off_has_a_warning() {
     let warning = |name| {
         let driver = Registry::default().open(spec(name, &[])).unwrap();
-        driver.profile().warning.clone().map(|(cause, remedy)| format!("{cause}; {remedy}"))
+        driver.profile().warning.as_deref().map(|(cause, remedy)| format!("{cause}; {remedy}"))
     };
     for (name, words) in [
         ("fence_idrac", ["no identity", "IPMI driver"]),
