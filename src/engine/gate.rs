@@ -64,6 +64,8 @@ struct CommandGate {
 struct Books {
     copies: Copies,
     went_out: bool,
+    /// The latest copy is on the books, and still waits for its write.
+    is_waiting: bool,
     /// The driver says that the device turned the latest copy away.
     is_declined: bool,
     refusal: Option<Box<Failure>>,
@@ -99,7 +101,9 @@ impl Gate for CommandGate {
         }
         let added = engine.state(|state| self.books.lock().copies.add(state, command));
         added.map_err(|refusal| self.refuse(refusal))?;
+        self.books.lock().is_waiting = true;
         let written = write_in_time(engine, &self.call).await;
+        self.books.lock().is_waiting = false;
         let written = if command.purpose == Purpose::Breach { Ok(()) } else { written };
         // A release or a fence may have come during the write, and so may a new leader.
         (engine.state(|state| permit(state, command)).map_err(|refusal| self.refuse(refusal)))
@@ -118,7 +122,9 @@ impl Drop for CommandGate {
     fn drop(&mut self) {
         let (books, command) = (self.books.get_mut(), &self.command);
         self.engine.state(|state| {
-            if books.is_declined && !may_have_been_passed_on(books.reply.as_ref()) {
+            if books.is_waiting
+                || (books.is_declined && !may_have_been_passed_on(books.reply.as_ref()))
+            {
                 books.copies.retract(state, command);
             }
             books.copies.end(state, command);

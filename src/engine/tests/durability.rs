@@ -63,6 +63,20 @@ async fn with_a_broken_store_nothing_is_sent_or_acknowledged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fence_that_ends_while_its_off_waits_for_the_store_leaves_no_hold() {
+    for (broken, latency, timeout) in
+        [(true, millis(100), secs(60)), (false, millis(900), millis(1500))]
+    {
+        let (rig, bmc) = Rig::single();
+        rig.disk().broken = broken;
+        rig.disk().latency = latency;
+        let failure = rig.fence_as(rig.request_within("a", timeout), "h").await.unwrap_err();
+        assert_eq!((bmc.commands(), failure.may_have_taken_effect), (vec![], false));
+        assert_eq!(rig.holds(), []);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_attestation_that_was_not_stored_does_not_count() {
     let (rig, bmc) = Rig::single();
     bmc.die();
