@@ -22,6 +22,8 @@ const BRISK_FOR: Duration = Duration::from_secs(10);
 const SLOW_POLL: Duration = Duration::from_secs(1);
 /// The pause before a reading, over the time that the last one spent in the gateway's queues.
 const BACKLOG_FACTOR: u32 = 4;
+/// A device that acts a round time after its command would be read just too early on the beat.
+const BEAT_LAG: Duration = Duration::from_millis(4);
 /// A flapping device must not wash out the history.
 const MAX_PROGRESS_EVENTS: u32 = 16;
 
@@ -265,7 +267,8 @@ impl Operation {
                 let backlog = self.backlog_pause(source);
                 let rested = now + backlog.saturating_sub(poll).max(self.pace(source).usual());
                 let beat = self.offers.get(source).ended.map(|from| next_beat(from, poll, rested));
-                beat.into_iter().fold(now + poll.max(backlog), Instant::min)
+                let latest = now + poll.max(backlog);
+                beat.map_or(latest, |beat| beat.min(latest) + BEAT_LAG)
             }
         }
     }
