@@ -47,12 +47,13 @@ struct Latest {
 
 impl Latest {
     /// Whether this `Off` is the first after a command, from a system that has a chassis to ask
-    /// and has never been contradicted by it.
+    /// or to look for, and has never been contradicted by it.
     fn take_first_off(&mut self) -> bool {
-        std::mem::take(&mut self.awaits_first_off)
-            && self.most_own > 0
-            && !self.has_vetoed
-            && self.asked.is_some_and(|(_, must_wait)| !must_wait)
+        let has_one_to_ask = match self.asked {
+            Some((_, must_wait)) => self.most_own > 0 && !must_wait,
+            None => self.most_own == 0,
+        };
+        std::mem::take(&mut self.awaits_first_off) && has_one_to_ask && !self.has_vetoed
     }
 }
 
@@ -117,7 +118,7 @@ impl ChassisVeto {
         // The first off after a command cannot confirm, and the chassis is asked in the next.
         if self.latest.lock().take_first_off() && may_spare && !client.http.is_slow() {
             return Ok(Reading {
-                next_asks_twice: true,
+                next_asks_twice: self.latest.lock().most_own > 0,
                 ..reading(Power::Off, &system.raw, false)
             });
         }

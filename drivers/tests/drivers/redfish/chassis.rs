@@ -210,13 +210,15 @@ async fn a_chassis_that_stops_giving_its_power_asks_for_a_wait() {
 
 #[tokio::test]
 async fn only_the_first_off_after_a_command_goes_unasked_and_only_until_a_chassis_has_objected() {
-    for is_openbmc in [false, true] {
+    for (is_openbmc, is_probed) in [(false, true), (false, false), (true, true), (true, false)] {
         let (machine, bmc, device) = start().await;
         link_to(&bmc, json!({"PowerState": "On"}));
         if is_openbmc {
             as_openbmc(&bmc);
         }
-        device.check().await.unwrap();
+        if is_probed {
+            device.check().await.unwrap();
+        }
         for first in [if is_openbmc { Power::On } else { Power::Off }, Power::On] {
             device.switch(Switch::Off).await.0.unwrap();
             assert_eq!([device.power().await, device.power().await], [first, Power::On]);
