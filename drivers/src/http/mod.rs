@@ -50,6 +50,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// or any 5xx after it has passed the command on.
 const REFUSALS: [u16; 14] = [301, 307, 308, 401, 403, 404, 405, 406, 411, 412, 413, 414, 415, 428];
 
+/// What a server may answer if it has misread a second request on one connection.
+const MISREAD: [u16; 6] = [400, 403, 404, 405, 408, 501];
+
 pub(crate) struct Client {
     origin: Arc<Origin>,
     limiter: Arc<Limiter>,
@@ -139,11 +142,13 @@ impl Client {
     /// redirect that is not followed, and a last busy reply, are returned as they are.
     pub(crate) async fn send(&self, request: &Request<'_>, call: &Call) -> Result<Response, Error> {
         let (mut url, mut redirects, mut retries) = (request.url.clone(), 0, 0);
+        let mut has_failed_on_reuse = false;
         loop {
-            let is_rush = self.throttle.is_crowded();
+            let is_rush = self.throttle.is_crowded() && !has_failed_on_reuse;
             self.throttle.pass(self.lane(request, call), call).await;
             self.limiter.admit(call).await?;
             let Some(outcome) = self.attempt(request, &url, is_rush, call).await.transpose() else {
+                has_failed_on_reuse = true;
                 continue;
             };
             if outcome.is_ok() {
@@ -245,7 +250,7 @@ impl Client {
         // A device that is quick to read may well be slow to take a command.
         let patience = if is_command { Duration::MAX } else { call.remaining() / 2 };
         match timeout(patience, reply).await {
-            Ok(Ok(response)) => Ok(Some(response)),
+            Ok(Ok(it)) if !is_command || !MISREAD.contains(&it.status.as_u16()) => Ok(Some(it)),
             Ok(Err(failure)) if !failure.retry => Err(failure),
             failed => {
                 call.give_back(start.elapsed());

@@ -18,6 +18,7 @@ enum Habit {
     Sound,
     HangsUpOnReuse,
     IgnoresReuse,
+    RefusesReuse,
     /// Each reply is followed by one that says off.
     RepliesTwice,
     /// Only the end of the connection ends a reply.
@@ -57,6 +58,9 @@ async fn serve(stream: TcpStream, habit: Habit, seen: &Mutex<Seen>) -> Option<()
         let replies = match habit {
             Habit::HangsUpOnReuse if earlier > 0 => break,
             Habit::IgnoresReuse if earlier > 0 => continue,
+            Habit::RefusesReuse if earlier > 0 => {
+                "HTTP/1.1 501 Not Implemented\r\nContent-Length: 0\r\n\r\n".into()
+            }
             Habit::RepliesTwice => reply("On", habit) + &reply("Off", habit),
             _ => reply("On", habit),
         };
@@ -111,10 +115,11 @@ async fn readings_share_a_connection_but_commands_do_not_and_none_is_left_open()
 }
 
 #[tokio::test]
-async fn in_a_rush_only_an_off_takes_the_readings_connection_and_is_repeated_if_that_breaks() {
+async fn in_a_rush_only_an_off_takes_the_readings_connection_and_is_repeated_if_that_fails() {
     for (to, habit) in [
         (Switch::Off, Habit::Sound),
         (Switch::Off, Habit::HangsUpOnReuse),
+        (Switch::Off, Habit::RefusesReuse),
         (Switch::On, Habit::Sound),
     ] {
         let (mut registry, mut rack) = (Registry::default(), Vec::new());
