@@ -169,7 +169,7 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, Mistake> {
     // NUL now marks what could not be decoded, and is never part of a text file.
     match text.split_once('\0') {
         Some((before, _)) => {
-            let line = before.matches('\n').count() + 1;
+            let line = before.matches('\n').count().max(before.matches('\r').count()) + 1;
             Err(Mistake::new(line, "this line is not UTF-8 or UTF-16 text", SAVE_AS_UTF8))
         }
         None => {

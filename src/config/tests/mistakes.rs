@@ -144,3 +144,11 @@ fn a_drivers_objection_gets_the_line_of_the_address() {
     let error = Config::load(&path).err().unwrap().to_string();
     assert!(error.contains("g.yaml:6: ") && error.contains("scheme"), "{error}");
 }
+
+#[test]
+fn a_byte_that_is_not_text_is_placed_whatever_ends_the_lines() {
+    for end in ["\n", "\r\n", "\r"] {
+        let file = [HEAD.replace('\n', end).as_bytes(), b"# \xfc"].concat();
+        Folder::new().refuses(file, 3, "not UTF-8");
+    }
+}
