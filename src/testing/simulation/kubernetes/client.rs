@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tonic::Status;
 
 use super::laggards::is_laggard;
-use super::verdicts::{judge_switch_off, machine_of};
+use super::verdicts::{judge_isolation, judge_switch_off, machine_of};
 use crate::client::ConnectError;
 use crate::controller::transport::{Reply, Rpcs, Transport};
 use crate::inventory::Coverage;
@@ -120,7 +120,7 @@ impl Rpcs for Client {
     }
 
     async fn isolate(&mut self, request: v1::IsolateRequest) -> Reply<v1::IsolateResponse> {
-        with_world(|world| judge_switch_off(world, &request.target));
+        with_world(|world| judge_isolation(world, &request.target));
         let rpc = Rpc::Isolate(request.hold_id, terms(&request.expected_addresses, request.need));
         prove_isolated(&request.target, rpc, request.timeout, request.alive_ago).await
     }

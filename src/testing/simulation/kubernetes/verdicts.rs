@@ -49,6 +49,15 @@ pub fn judge_untaint(world: &mut World, node: &str) {
     }
 }
 
+/// A machine that is off and held may be isolated too, to free its locks. No guard applies then.
+pub fn judge_isolation(world: &mut World, node: &str) {
+    let is_held_off =
+        |at: usize| world.machines[at].is_promised_off() && !world.machines[at].power.is_on();
+    if !machine_of(node).is_some_and(is_held_off) {
+        judge_switch_off(world, node);
+    }
+}
+
 /// The controller asks for a machine that may be running to be switched off or isolated.
 pub fn judge_switch_off(world: &mut World, node: &str) {
     let Some(at) = machine_of(node) else {
