@@ -36,6 +36,7 @@ fn serve(bmc: &Bmc, page: impl Fn(&str) -> Option<Value> + Send + 'static) {
 #[tokio::test]
 async fn a_logs_requests_do_not_come_in_a_burst() {
     let (_machine, bmc, device) = start().await;
+    device.power().await;
     let (arrived, arrivals) = mpsc::channel();
     bmc.intercept(move |_| arrived.send(Instant::now()).ok().and(None));
     device.event_log().await.unwrap();
