@@ -82,7 +82,10 @@ pub fn await_node(mut draft: Draft, node: &Node) -> Step {
         return await_isolated_node(draft, node);
     }
     let heartbeat = facts.heartbeat_other_than(draft.status.last_heartbeat_time);
-    if let Some(renewed) = heartbeat.filter(|_| !has_rebooted(&draft)) {
+    if !has_lease {
+        // If it went down again before it showed its boot id, its next boot gets the whole delay.
+        draft.status.late_heartbeat_time = None;
+    } else if let Some(renewed) = heartbeat.filter(|_| !has_rebooted(&draft)) {
         // Both times are the kubelet's own.
         let first = *draft.status.late_heartbeat_time.get_or_insert(renewed);
         if renewed.duration_since(first).unsigned_abs() >= BOOT_ID_DELAY {

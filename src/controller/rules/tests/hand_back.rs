@@ -59,6 +59,19 @@ fn the_taint_goes_only_with_a_heartbeat_and_a_new_boot_id() {
 }
 
 #[test]
+fn a_boot_that_ends_before_it_shows_its_id_does_not_make_the_next_look_like_a_wrong_machine() {
+    let mut facts = released(FOUND_OFF);
+    for (second, silence, reason) in
+        [(100, 0, "LeftOff"), (100, 50, "LeftOff"), (160, 0, "LeftOff"), (190, 0, "WrongMachine")]
+    {
+        facts.beat(CONFIRMED + second);
+        facts.silence = seconds(silence);
+        facts.next();
+        assert_eq!(facts.status().reason.to_string(), reason, "at {second}");
+    }
+}
+
+#[test]
 fn someone_elses_taint_stays() {
     let mut facts = released(FOUND_OFF);
     facts.waits();
@@ -83,6 +96,7 @@ fn the_incident_ends_when_the_node_is_gone_or_the_taint_is_and_kubernetes_keeps_
 #[test]
 fn a_node_that_goes_on_without_a_reboot_was_the_wrong_machine_and_deleting_undoes_the_fence() {
     let mut facts = released(FOUND_OFF);
+    facts.silence = seconds(0);
     facts.waits();
     facts.beat(CONFIRMED + 10);
     assert_eq!(facts.waits(), "LeftOff");
