@@ -20,7 +20,7 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// After a commit that so many calls have waited for, the next gathers changes for a while.
 /// Most of a commit's cost is the same whatever its size.
-const CROWD: u64 = 8;
+const RUSH: u64 = 8;
 const GATHER_TIME: Duration = Duration::from_millis(10);
 /// A failed commit of more changes than this takes on no further ones until it is written.
 pub(super) const MAX_BACKLOG: usize = 1000;
@@ -135,7 +135,7 @@ impl Journal {
             if is_last {
                 return;
             }
-            if answered - before >= CROWD {
+            if answered - before >= RUSH {
                 sleep(GATHER_TIME).await;
             }
         }

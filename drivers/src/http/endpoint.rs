@@ -26,6 +26,8 @@ const NO_REUSE_TIME: Duration = Duration::from_secs(10 * 60);
 const SLOW_REPLY: Duration = Duration::from_secs(2);
 /// Covers the pause between two of a fence's requests.
 const FENCING_GAP: Duration = Duration::from_secs(2);
+/// About how long a machine takes to carry a command out.
+const SWITCHING_TIME: Duration = Duration::from_secs(2);
 
 /// What all clients of one `host:port` share.
 #[derive(Default)]
@@ -87,12 +89,17 @@ impl Endpoint {
         }
     }
 
+    /// Gives each request a new connection, for a while.
+    pub(super) fn stop_reuse(&self) {
+        self.state.lock().reuse_failed_at = Some(Instant::now());
+    }
+
     pub(super) fn note_command(&self) {
         self.state.lock().last_command = Some(Instant::now());
     }
 
     pub(super) fn was_just_commanded(&self) -> bool {
-        self.state.lock().last_command.is_some_and(|at| at.elapsed() < FENCING_GAP)
+        self.state.lock().last_command.is_some_and(|at| at.elapsed() < SWITCHING_TIME)
     }
 
     /// Whether a fencing request is under way, or has just ended.

@@ -18,7 +18,7 @@ use crate::Call;
 const WIDTH: usize = 4;
 /// The longest that a reading after a command gives way, so that no stream of fences starves it.
 const MAX_GIVING_WAY: Duration = Duration::from_secs(1);
-const CROWD_POLL: Duration = Duration::from_millis(20);
+const RUSH_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lane {
@@ -39,8 +39,9 @@ impl Default for HandshakeThrottle {
 }
 
 impl HandshakeThrottle {
-    /// Whether commands, or the readings that they need, have to queue.
-    pub(super) fn is_crowded(&self) -> bool {
+    /// Whether so many machines are being fenced that commands, or the readings that they need,
+    /// have to queue.
+    pub(super) fn is_rush(&self) -> bool {
         [Lane::Command, Lane::Fencing]
             .iter()
             .any(|it| self.0[*it as usize].available_permits() == 0)
@@ -51,9 +52,8 @@ impl HandshakeThrottle {
         let came = Instant::now();
         let wait = async {
             let _turn = self.0[lane as usize].acquire().await;
-            while lane == Lane::AfterCommand && self.is_crowded() && came.elapsed() < MAX_GIVING_WAY
-            {
-                sleep(CROWD_POLL).await;
+            while lane == Lane::AfterCommand && self.is_rush() && came.elapsed() < MAX_GIVING_WAY {
+                sleep(RUSH_POLL).await;
             }
             // By itself, a yield ends at the next poll, even one that came for another reason.
             FuturesUnordered::from_iter([yield_now()]).next().await;
@@ -71,26 +71,26 @@ mod tests {
     use crate::Urgency;
 
     #[tokio::test]
-    async fn other_work_goes_on_while_a_crowd_passes() {
-        const CROWD: usize = 40;
+    async fn other_work_goes_on_during_a_rush() {
+        const CALLS: usize = 40;
         let shared = Arc::new((HandshakeThrottle::default(), AtomicUsize::new(0)));
-        for shared in std::iter::repeat_n(Arc::clone(&shared), CROWD) {
+        for shared in std::iter::repeat_n(Arc::clone(&shared), CALLS) {
             tokio::spawn(async move {
                 shared.0.pass(Lane::Fencing, &Call::new(Urgency::Fencing, Duration::ZERO)).await;
                 shared.1.fetch_add(1, SeqCst);
             });
         }
         let mut passed = 0;
-        for _ in 0..CROWD {
+        for _ in 0..CALLS {
             yield_now().await;
             let before = std::mem::replace(&mut passed, shared.1.load(SeqCst));
             assert!(passed - before <= 2 * WIDTH, "{before} and then {passed}");
         }
-        assert_eq!(passed, CROWD);
+        assert_eq!(passed, CALLS);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_reading_after_a_command_gives_way_to_a_crowd_but_not_for_ever() {
+    async fn a_reading_after_a_command_gives_way_to_a_rush_but_not_for_ever() {
         let (throttle, call) =
             (HandshakeThrottle::default(), Call::new(Urgency::Fencing, Duration::ZERO));
         let time_to_pass = async |lane| {
@@ -99,7 +99,7 @@ mod tests {
             start.elapsed()
         };
         assert_eq!(time_to_pass(Lane::AfterCommand).await, Duration::ZERO);
-        let _crowd = throttle.0[Lane::Fencing as usize].acquire_many(WIDTH as u32).await;
+        let _rush = throttle.0[Lane::Fencing as usize].acquire_many(WIDTH as u32).await;
         assert_eq!(time_to_pass(Lane::Command).await, Duration::ZERO);
         assert_eq!(time_to_pass(Lane::AfterCommand).await, MAX_GIVING_WAY);
     }

@@ -142,13 +142,11 @@ impl Client {
     /// redirect that is not followed, and a last busy reply, are returned as they are.
     pub(crate) async fn send(&self, request: &Request<'_>, call: &Call) -> Result<Response, Error> {
         let (mut url, mut redirects, mut retries) = (request.url.clone(), 0, 0);
-        let mut has_failed_on_reuse = false;
         loop {
-            let is_rush = self.throttle.is_crowded() && !has_failed_on_reuse;
+            let is_rush = self.throttle.is_rush();
             self.throttle.pass(self.lane(request, call), call).await;
             self.limiter.admit(call).await?;
             let Some(outcome) = self.attempt(request, &url, is_rush, call).await.transpose() else {
-                has_failed_on_reuse = true;
                 continue;
             };
             if outcome.is_ok() {
@@ -175,7 +173,7 @@ impl Client {
                     redirects += 1;
                     continue;
                 }
-                Err(failure) if failure.retry && may_retry => {}
+                Err(failure) if failure.retry && may_retry && request.may_follow_a_break() => {}
                 Err(failure) => return Err(failure.error),
             }
             retries += 1;
@@ -247,10 +245,16 @@ impl Client {
         if !request.repeatable {
             return reply.await.map(Some);
         }
-        // A device that is quick to read may well be slow to take a command.
-        let patience = if is_command { Duration::MAX } else { call.remaining() / 2 };
-        match timeout(patience, reply).await {
-            Ok(Ok(it)) if !is_command || !MISREAD.contains(&it.status.as_u16()) => Ok(Some(it)),
+        if is_command {
+            let response = reply.await?;
+            if !MISREAD.contains(&response.status.as_u16()) {
+                return Ok(Some(response));
+            }
+            self.endpoint.stop_reuse();
+            return Ok(None);
+        }
+        match timeout(call.remaining() / 2, reply).await {
+            Ok(Ok(response)) => Ok(Some(response)),
             Ok(Err(failure)) if !failure.retry => Err(failure),
             failed => {
                 call.give_back(start.elapsed());

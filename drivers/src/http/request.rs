@@ -22,6 +22,7 @@ pub(crate) struct Request<'a> {
     pub(super) may_keep_alive: bool,
     pub(super) is_prelude: bool,
     pub(super) leaves_open: bool,
+    names_its_machine: bool,
 }
 
 impl<'a> Request<'a> {
@@ -38,6 +39,7 @@ impl<'a> Request<'a> {
             may_keep_alive: true,
             is_prelude: false,
             leaves_open: false,
+            names_its_machine: false,
         }
     }
 
@@ -78,6 +80,18 @@ impl<'a> Request<'a> {
     #[must_use]
     pub(crate) fn carrying_once(self, gate: &'a dyn Gate) -> Self {
         Self { gate: Some(gate), repeatable: false, ..self }
+    }
+
+    /// For a command that would do nothing on any other server.
+    #[must_use]
+    pub(crate) fn naming_its_machine(self) -> Self {
+        Self { names_its_machine: true, ..self }
+    }
+
+    /// Whether it may go to whoever has the address after a connection has broken. One cause of
+    /// a break is that the address has moved to another machine.
+    pub(super) fn may_follow_a_break(&self) -> bool {
+        self.gate.is_none() || self.names_its_machine
     }
 
     /// Whether a second copy may follow a reply that leaves the fate of the first unknown.

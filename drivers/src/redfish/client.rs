@@ -17,10 +17,13 @@ use super::service::{Link, Root, SESSIONS, Service};
 use crate::http::{Request, secret_header};
 use crate::login::Attempt;
 use crate::secrets::Secrets;
-use crate::{Call, Error, ErrorKind};
+use crate::{Call, Error, ErrorKind, Switch};
 
 /// Tried after the root's own link. iDRAC8 takes logins only at the second.
 const SESSION_PATHS: [&str; 2] = [SESSIONS, "/redfish/v1/Sessions"];
+
+/// How often a driver sends an off again that was lost or turned away for the moment.
+pub(super) const OFF_RETRIES: u32 = 2;
 
 /// How a request that presented the credentials ended.
 enum Outcome {
@@ -45,6 +48,12 @@ pub(super) fn request<'a>(method: Method, url: &Url, body: Option<Value>) -> Req
         request.headers.insert("content-type", json);
     }
     request
+}
+
+/// Whether to send a command again that has ended in `error`, once the device has shown that it
+/// is still the same.
+pub(super) fn is_lost_off(to: Switch, error: &Error) -> bool {
+    to == Switch::Off && error.kind() == ErrorKind::Unreachable
 }
 
 impl Client {

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::Instant;
 use url::Url;
 
-use super::client::{Client, request};
+use super::client::{Client, OFF_RETRIES, is_lost_off, request};
 use super::keeper::SessionKeeper;
 use super::outlet::{Outlet, word};
 use super::reply::Reply;
@@ -74,6 +74,25 @@ impl PduOutlet {
         Ok(outlet)
     }
 
+    async fn read_and_switch(&self, command: Command<'_>, call: &Call) -> Result<(), Error> {
+        // Its name, lock and delay may have changed since it was read.
+        let outlet = self.fetch(call).await?;
+        if self.countdown.is_running(command.to) {
+            // The off that is on its way now serves this caller too, who must answer for it.
+            return if command.to == Switch::Off { command.gate.open().await } else { Ok(()) };
+        }
+        self.countdown.end();
+        let reply = self.post(&outlet, command, call).await?;
+        if !reply.is_success() {
+            if reply.is_not_offered() {
+                command.gate.declined();
+            }
+            return Err(for_a_pdu(reply.error(self.client.secrets())));
+        }
+        self.countdown.start(command.to, outlet.delay(command.to));
+        Ok(())
+    }
+
     async fn post(
         &self,
         outlet: &Outlet,
@@ -133,22 +152,13 @@ impl Driver for PduOutlet {
             return Err(Error::new(ErrorKind::NotFound, "the address leads to another outlet")
                 .with_remedy("try again"));
         }
-        // Its name, lock and delay may have changed since it was read.
-        let outlet = self.fetch(call).await?;
-        if self.countdown.is_running(command.to) {
-            // The off that is on its way now serves this caller too, who must answer for it.
-            return if command.to == Switch::Off { command.gate.open().await } else { Ok(()) };
-        }
-        self.countdown.end();
-        let reply = self.post(&outlet, command, call).await?;
-        if !reply.is_success() {
-            if reply.is_not_offered() {
-                command.gate.declined();
+        for _ in 0..OFF_RETRIES {
+            match self.read_and_switch(command, call).await {
+                Err(error) if is_lost_off(command.to, &error) => {}
+                done => return done,
             }
-            return Err(for_a_pdu(reply.error(self.client.secrets())));
         }
-        self.countdown.start(command.to, outlet.delay(command.to));
-        Ok(())
+        self.read_and_switch(command, call).await
     }
 
     async fn check(&self, call: &Call) -> Result<Permission, Error> {

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::Redfish;
-use super::client::request;
+use super::client::{OFF_RETRIES, is_lost_off, request};
 use super::reply::{Reply, bad_reply};
 use super::system::{System, strings};
 use crate::http::Request;
@@ -17,7 +17,6 @@ use crate::{Call, Command, Error, ErrorKind, Power, Switch};
 
 /// iLO turns a command away for a moment after any power change.
 const WRONG_STATE_PAUSE: Duration = Duration::from_millis(400);
-const WRONG_STATE_RETRIES: u32 = 2;
 pub(super) const WRONG_STATE: [&str; 2] =
     ["ActionParameterValueConflict", "InvalidOperationForSystemState"];
 const TASK_POLL: Duration = Duration::from_millis(200);
@@ -71,7 +70,7 @@ impl Redfish {
         let mut offer = self.offer(&system, command.to, list_time, call).await;
         if matches!(offer, Offer::Missing(_)) {
             // The list may have changed with the power state.
-            system = self.fetch_at(command.place, call).await?;
+            system = self.fetch_again(&system, call).await?;
             offer = self.offer(&system, command.to, list_time, call).await;
         }
         let reset_type = match offer {
@@ -84,7 +83,14 @@ impl Redfish {
             let request = reset_request(&system, reset_type)?.carrying(command);
             // An off is followed by a run of readings, and a power-on need not be.
             let request = if command.to == Switch::Off { request.leaving_open() } else { request };
-            let reply = self.post(request, &system, call).await?;
+            let reply = match self.post(request, &system, call).await {
+                Err(error) if is_lost_off(command.to, &error) && retries < OFF_RETRIES => {
+                    retries += 1;
+                    system = self.fetch_again(&system, call).await?;
+                    continue;
+                }
+                reply => reply?,
+            };
             match reply.status() {
                 202 => return self.follow_task(&reply, command.to, call).await,
                 _ if reply.is_success() => return Ok(()),
@@ -103,7 +109,7 @@ impl Redfish {
                 command.gate.declined();
             }
             // The same reply means "it already is" and "not just now".
-            system = self.fetch_at(command.place, call).await?;
+            system = self.fetch_again(&system, call).await?;
             if is_in(&system, command.to) {
                 return Ok(());
             }
@@ -115,7 +121,7 @@ impl Redfish {
                 return Err(Error::new(ErrorKind::Device, message)
                     .with_remedy("try again; an iDRAC10 refuses for up to 60s after an off"));
             }
-            if retries == WRONG_STATE_RETRIES || call.remaining() < 2 * WRONG_STATE_PAUSE {
+            if retries == OFF_RETRIES || call.remaining() < 2 * WRONG_STATE_PAUSE {
                 return Err(Error::new(ErrorKind::Busy, message).with_remedy("try again shortly"));
             }
             retries += 1;
@@ -139,6 +145,17 @@ impl Redfish {
             let now = self.client.secrets().quote(&system.place());
             let message = format!("the address now leads to {now}, not to the verified system");
             return Err(Error::new(ErrorKind::NotFound, message).with_remedy("try again"));
+        }
+        Ok(system)
+    }
+
+    /// Reads the system, which must still be the machine that it was `before`.
+    async fn fetch_again(&self, before: &System, call: &Call) -> Result<System, Error> {
+        let system = self.fetch_at(&before.place(), call).await?;
+        if before.identity.contradicts(&system.identity) {
+            let message = "another machine has come to answer at the address during the command";
+            return Err(Error::new(ErrorKind::WrongMachine, message)
+                .with_remedy("check that no two BMCs share the address"));
         }
         Ok(system)
     }
@@ -212,7 +229,7 @@ impl Redfish {
                 return Ok(reply);
             }
         }
-        let etag = self.fetch_at(&system.place(), call).await?.etag.unwrap_or("*".into());
+        let etag = self.fetch_again(system, call).await?.etag.unwrap_or("*".into());
         // A weak ETag may be refused, although it is the one that was served.
         let mut tags = vec![etag.as_str(), etag.trim_start_matches("W/"), "*"];
         tags.dedup();

@@ -92,6 +92,7 @@ async fn send<'a>(
     gate: &dyn Gate,
     call: &Call,
 ) -> Result<Element, Failure> {
+    let mark = move |request| mark(request).naming_its_machine();
     let sent = client.in_session(call, |session| async move {
         client.send(&session, method, mark, call).await.inspect_err(|failure| {
             if REFUSALS.iter().any(|kind| failure.is(kind)) {

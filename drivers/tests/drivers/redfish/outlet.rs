@@ -186,6 +186,16 @@ async fn a_name_in_the_address_must_be_the_outlets_label_or_else_its_name() {
     Device::open(spec(&pdu, &format!("{OUTLET}?name=worker-2"))).read().await.unwrap();
 }
 
+#[tokio::test]
+async fn an_off_whose_connection_broke_is_sent_again_after_a_look_at_the_outlet() {
+    let (supply, pdu, device) = start(json!({})).await;
+    answer(&pdu, 1, is_command, Reply::hang_up());
+    device.switch(Switch::Off).await.0.unwrap();
+    let asked = pdu.take_requests().into_iter().skip_while(|it| !is_command(it));
+    assert_eq!(Vec::from_iter(asked.map(|it| it.method)), ["POST", "GET", "POST"]);
+    assert!(!supply.is_on());
+}
+
 #[test]
 fn an_outlet_has_one_place_and_takes_only_a_name() {
     let open = |address: String| Registry::default().open(support::spec(&address, "a", "b"));

@@ -186,6 +186,21 @@ async fn an_off_whose_connection_broke_is_sent_again_through_the_gate() {
 }
 
 #[tokio::test]
+async fn an_off_is_not_sent_again_to_a_machine_that_has_taken_the_address_over() {
+    for reply in [Reply::hang_up(), Reply::new(409), Reply::new(412)] {
+        let (machine, bmc, device) = start().await;
+        let (successor, mut replies) = (machine.clone(), Some(reply));
+        bmc.intercept(move |request| {
+            let reply = replies.take_if(|_| is_reset(request))?;
+            successor.set_identity("7d3f0c52-9a41-4e8b-b6d2-51c0e7a9f384", "OTHER");
+            Some(reply)
+        });
+        failure(device.switch(Switch::Off).await.0, ErrorKind::WrongMachine);
+        assert!(machine.is_on());
+    }
+}
+
+#[tokio::test]
 async fn a_read_only_account_is_refused() {
     let (machine, _bmc, device) = start_with(Bmc::builder().read_only()).await;
     let (result, gate) = device.switch(Switch::Off).await;
