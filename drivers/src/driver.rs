@@ -177,6 +177,9 @@ pub struct Reading {
     /// through `settle`.
     #[doc(hidden)]
     pub next_asks_twice: bool,
+    /// This off has yet to be put to a second source. It may begin a proof, but is no status.
+    #[doc(hidden)]
+    pub is_provisional: bool,
 }
 
 impl Reading {
@@ -195,6 +198,7 @@ impl Reading {
             boot: None,
             on_delay: Duration::ZERO,
             next_asks_twice: false,
+            is_provisional: false,
         }
     }
 

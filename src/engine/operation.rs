@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use fencegate_drivers::{ErrorKind, Power, Urgency};
+use fencegate_drivers::{ErrorKind, Urgency};
 use fencegate_proto::v1::{Action, ErrorReason, Failure};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Engine, News, Offers, Subscription, calls, gate};
+use super::{Engine, News, Offers, Polling, SLOW_POLL, Subscription, calls, gate};
 use crate::inventory::Source;
 use crate::rules::{
     Command, Entry, Evidence, NotOff, Observation, Pace, Proof, Purpose, Request, Standard, State,
@@ -17,13 +16,6 @@ use crate::rules::{
 };
 use crate::views::{self, Attempts, Note, Outcome, device_failure, doubts_the_machine};
 
-/// A device that has not acted by now is slow to switch, and is asked less often.
-const BRISK_FOR: Duration = Duration::from_secs(10);
-const SLOW_POLL: Duration = Duration::from_secs(1);
-/// The pause before a reading, over the time that the last one spent in the gateway's queues.
-const BACKLOG_FACTOR: u32 = 4;
-/// A device that acts a round time after its command would be read just too early on the beat.
-const BEAT_LAG: Duration = Duration::from_millis(4);
 /// A flapping device must not wash out the history.
 const MAX_PROGRESS_EVENTS: u32 = 16;
 
@@ -205,8 +197,11 @@ impl Operation {
         self.step(|state, it| state.attestation(it.request.target.id, it.hold).is_some())
     }
 
-    /// A reading may have been asked for before the call arrived.
+    /// A reading may have been asked for before the call arrived, or by a fence.
     fn can_use(&mut self, seen: &Observation) -> bool {
+        if self.urgency == Urgency::Routine && seen.reaching().is_some_and(|it| it.is_provisional) {
+            return false;
+        }
         // To wait for a slow device to say on once more would only delay the off.
         let is_slow = seen.ended.instant > seen.began.instant + self.target.timing.settle;
         seen.began.instant >= self.evidence.arrived.instant
@@ -262,26 +257,12 @@ impl Operation {
             _ if began < self.offers.get(source).ended => now,
             Some(_) if self.is_surveying && streak.len() == 1 => now,
             Some(settled) if settled > now => settled.min(now + while_settling),
-            _ if now > self.arrived() + BRISK_FOR => now + poll.max(SLOW_POLL),
             _ => {
-                let backlog = self.backlog_pause(source);
-                let rested = now + backlog.saturating_sub(poll).max(self.pace(source).usual());
-                let beat = self.offers.get(source).ended.map(|from| next_beat(from, poll, rested));
-                let latest = now + poll.max(backlog);
-                beat.map_or(latest, |beat| beat.min(latest) + BEAT_LAG)
+                let (began, commanded) = (self.arrived(), self.offers.get(source).ended);
+                let polling = Polling { interval: poll, pace: self.pace(source), began, commanded };
+                polling.next_due(now, history.last.as_deref())
             }
         }
-    }
-
-    /// When readings queue up in the gateway, to ask a running machine as often as usual would
-    /// only hold up the offs and the proofs of the others.
-    fn backlog_pause(&self, source: Source) -> Duration {
-        let is_running = |last: &&Arc<Observation>| last.power() == Some(Power::On);
-        let last = self.evidence.last(source).filter(is_running);
-        let queued = last.filter(|_| !self.pace(source).is_slow()).map(|last| {
-            (last.ended.instant - last.began.instant).saturating_sub(last.longest_wait)
-        });
-        (queued.unwrap_or_default() * BACKLOG_FACTOR).min(SLOW_POLL)
     }
 
     /// Sends a command, if the device's latest answer passed the identity checks and shows the
@@ -361,11 +342,4 @@ impl Operation {
         }
         Err(failure)
     }
-}
-
-/// The first multiple of `interval` from `start` that comes after `earliest`. Readings that keep
-/// to it do not add up their delays.
-fn next_beat(start: Instant, interval: Duration, earliest: Instant) -> Instant {
-    let past = (earliest - start).as_nanos().checked_rem(interval.as_nanos()).unwrap_or_default();
-    earliest + (interval - Duration::from_nanos_u128(past))
 }

@@ -119,6 +119,7 @@ impl ChassisVeto {
         if self.latest.lock().take_first_off() && may_spare && !client.http.is_slow() {
             return Ok(Reading {
                 next_asks_twice: self.latest.lock().most_own > 0,
+                is_provisional: true,
                 ..reading(Power::Off, &system.raw, false)
             });
         }

@@ -173,6 +173,13 @@ async fn concurrent_status_calls_share_a_reading_and_later_ones_do_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_status_does_not_show_an_off_that_a_second_source_has_yet_to_agree_with() {
+    let (rig, bmc) = Rig::single();
+    bmc.set().script.push_back(Answer::ProvisionalOff);
+    assert_eq!(rig.status("a").await.unwrap().power(), v1::Power::On);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_a_reading_cannot_rule_out_is_in_the_confirmation_and_the_history() {
     let (rig, bmc) = Rig::single();
     bmc.set().caveat = Some("it may have lost track");

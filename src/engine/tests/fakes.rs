@@ -24,6 +24,8 @@ pub fn uuid(number: u8) -> Identity {
 pub enum Answer {
     Truth,
     Says(Power),
+    /// Off, before a second source has had its say.
+    ProvisionalOff,
     Absent,
     Fails(ErrorKind),
     Silent,
@@ -248,6 +250,7 @@ impl Driver for Bmc {
         let power = match answer {
             Answer::Truth => truth,
             Answer::Says(power) => power,
+            Answer::ProvisionalOff => Power::Off,
             Answer::Absent => {
                 return Ok(Reading::new(truth, "Absent", Identity::default(), place).absent());
             }
@@ -256,6 +259,7 @@ impl Driver for Bmc {
         };
         let mut reading = Reading::new(power, &format!("{power:?}"), identity, place);
         reading.caveat = self.set().caveat.map(Into::into);
+        reading.is_provisional = matches!(answer, Answer::ProvisionalOff);
         reading.boot = self.set().boot.clone();
         Ok(reading.with_early_off(self.set().early_off))
     }

@@ -138,8 +138,7 @@ async fn readings_while_it_runs(queued: Duration) -> Vec<Duration> {
 
 #[tokio::test(start_paused = true)]
 async fn short_delays_of_the_readings_after_an_off_do_not_add_up() {
-    let expected =
-        Vec::from_iter((0..12).map(|beat| millis(beat * 250 + if beat == 0 { 30 } else { 34 })));
+    let expected = Vec::from_iter((0..12).map(|n| millis(n * 250 + if n == 0 { 30 } else { 34 })));
     assert_eq!(readings_while_it_runs(millis(30)).await, expected);
 }
 

@@ -221,7 +221,9 @@ async fn only_the_first_off_after_a_command_goes_unasked_and_only_until_a_chassi
         }
         for first in [if is_openbmc { Power::On } else { Power::Off }, Power::On] {
             device.switch(Switch::Off).await.0.unwrap();
-            assert_eq!([device.power().await, device.power().await], [first, Power::On]);
+            let reading = device.read().await.unwrap();
+            assert_eq!((reading.power, reading.is_provisional), (first, first == Power::Off));
+            assert_eq!(device.power().await, Power::On);
             machine.set_on(true);
         }
     }
