@@ -1,7 +1,7 @@
 //! Keeps the model current from the leading gateway.
 //!
-//! It makes only the four calls that only read the gateway's memory: the three lists and the watch. Each page of
-//! a list is made under the gateway's one lock, so pages are small and have pauses between them.
+//! It makes only the four calls that read the gateway's memory: the three lists and the watch. Each
+//! page of a list is made under the gateway's one lock, so pages are small and come one at a time.
 
 use std::cell::Cell;
 use std::collections::HashSet;

@@ -10,7 +10,8 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fencegate_proto::v1::ListTargetsRequest;
+use fencegate_proto::v1::HoldState::{Breached, Pending};
+use fencegate_proto::v1::{Hold, ListTargetsRequest};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -92,7 +93,11 @@ impl Inventory {
         while let Some(after) = next {
             let asked = Instant::now();
             next = self.read(client, model, self.page_before(Included(&after))).await?;
-            give_way(asked).await;
+            // Pauses double the time that a reload takes to show, so only a fence gets them.
+            let is_fencing = |hold: &Hold| matches!(hold.state(), Pending | Breached);
+            if model.lock().holds.iter().any(is_fencing) {
+                give_way(asked).await;
+            }
         }
         Ok(())
     }
