@@ -206,8 +206,7 @@ async fn open_if_due(
 }
 
 async fn workload(term: &Term, node: &str) -> Result<Workload, ApiError> {
-    let mut attachments: Vec<_> =
-        term.cache().attachments.values().filter(|it| it.node == node).cloned().collect();
+    let mut attachments: Vec<_> = term.cache().attachments.of(node).cloned().collect();
     attachments.sort_by(|a, b| a.volume.cmp(&b.volume));
     term.controller.cluster.pods().workload(node, attachments).await
 }

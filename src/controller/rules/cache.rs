@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ailments::Ailments;
+use super::attachments::Attachments;
 use super::clocks::Clocks;
 use super::incidents::Incidents;
 use super::life::SignsOfLife;
 use super::probes::{LostProbes, Reach};
 use super::quorum::{Group, Quorum};
-use super::{
-    Attachment, Boot, ClusterSummary, Heartbeat, Incident, Node, PolicyRecord, Reading, Refusal,
-};
+use super::{Boot, ClusterSummary, Heartbeat, Incident, Node, PolicyRecord, Reading, Refusal};
 use crate::controller::crd::{Coverage, Kind, Phase, Policy, PowerOn, Status};
 
 #[derive(Debug, Default)]
@@ -29,7 +28,7 @@ pub struct ClusterCache {
     pub policies: BTreeMap<String, Policy>,
     pub policy_records: BTreeMap<String, PolicyRecord>,
     pub incidents: Incidents,
-    pub attachments: HashMap<String, Attachment>,
+    pub attachments: Attachments,
     /// What each node's barriers covered at its last check, if anything.
     pub barriers: HashMap<String, Coverage>,
     ailments: Ailments,
