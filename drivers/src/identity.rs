@@ -80,6 +80,14 @@ impl SystemUuid {
     pub fn keys(self) -> [Uuid; 3] {
         [self.0, swap(self.0), reverse(self.0)]
     }
+
+    /// One key that all UUIDs share which match, and a few that do not.
+    #[doc(hidden)]
+    pub fn sorted_bytes(self) -> [u8; 16] {
+        let mut bytes = self.0.into_bytes();
+        bytes.sort_unstable();
+        bytes
+    }
 }
 
 /// SMBIOS stores the first three fields little-endian.

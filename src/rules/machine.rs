@@ -90,7 +90,7 @@ impl Machine {
         fn hash(key: impl Hash) -> u64 {
             BuildHasherDefault::<DefaultHasher>::default().hash_one(key)
         }
-        let uuids = self.uuids.iter().flat_map(|uuid| uuid.keys()).map(hash);
+        let uuids = self.uuids.iter().map(|uuid| hash(uuid.sorted_bytes()));
         self.places.iter().chain([&self.name]).map(hash).chain(uuids)
     }
 }
