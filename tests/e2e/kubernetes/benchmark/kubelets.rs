@@ -9,7 +9,7 @@ use crate::kubernetes::lab::api::{NODES, is_true, items};
 use crate::kubernetes::lab::real::Kubelets;
 use crate::kubernetes::lab::real::records::{self, APP, Records, overlapping};
 use crate::kubernetes::lab::workloads::SPARE;
-use crate::kubernetes::lab::{Host, Lab, Setup};
+use crate::kubernetes::lab::{Host, LEASES, Lab, Setup};
 use crate::support::eventually;
 
 const HOME: &str = "home";
@@ -37,6 +37,10 @@ async fn repeat(name: &'static str, failure: &'static str, fail: fn(&Host)) {
     let controller = lab.controller().await;
     lab.create(&records::manifests(HOME)).await;
     lab.starts_on(APP, HOME).await;
+    // A kubelet makes its Lease only at the first renewal after its Node exists.
+    for lease in [HOME, SPARE].map(|node| format!("{LEASES}/{node}")) {
+        eventually("a Lease", async || lab.kube.get(&lease).await.is_ok()).await;
+    }
 
     let mut timelines = Vec::new();
     for node in [HOME, SPARE].into_iter().cycle().take(sized(20)) {
