@@ -187,7 +187,7 @@ impl Evidence {
             self.early_off = self.early_off.max(reading.early_off);
             let (device, expected) = (target.device(source), &self.request.expected);
             let checked = identity::check_caller(&target, device, expected, &reading.identity)
-                .and_then(|()| self.first_seen.check(device, reading));
+                .and_then(|()| self.first_seen.check(&self.request, device, reading));
             match checked {
                 Ok(()) => self.means_first_seen = true,
                 Err(error) => seen = seen.with_error(error),

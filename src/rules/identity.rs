@@ -32,7 +32,7 @@ impl Sighting {
 pub struct FirstSeenMachines(BTreeMap<String, Sighting>);
 
 impl FirstSeenMachines {
-    pub fn check(&mut self, device: &Device, reading: &Reading) -> Result<(), Error> {
+    pub fn check(&mut self, by: &Request, device: &Device, reading: &Reading) -> Result<(), Error> {
         let key = &device.driver.profile().place;
         let now = Sighting::updated(self.0.get(key), reading);
         let changed = self.0.get(key).is_some_and(|first| match first.uuid.zip(now.uuid) {
@@ -43,6 +43,17 @@ impl FirstSeenMachines {
             return Err(mismatch(
                 format!("it now leads to another machine than before ({})", reading.identity),
                 "find out why the machine behind this address changed; a hold on the old one must be released",
+            ));
+        }
+        let has_lost_its_uuid = now.uuid.is_some() && reading.identity.uuid().is_none();
+        if has_lost_its_uuid
+            && must_show_identity(device)
+            && !verified(by, device, &reading.identity)
+        {
+            // No mismatch, which would end the call: a BMC may leave its UUID out of one answer.
+            let message = "it no longer reports its UUID, so another machine may have the address";
+            return Err(Error::new(ErrorKind::Device, message).with_remedy(
+                "check which BMC has this address; if it is the right one, give the device `identity: unchecked`",
             ));
         }
         self.0.insert(key.clone(), now);
@@ -141,6 +152,10 @@ fn is_compared(want: &Identity, reported: &Identity) -> bool {
     want.unproven_by(reported) != *want
 }
 
+fn must_show_identity(device: &Device) -> bool {
+    !device.identity_unchecked && !device.driver.profile().identified_by_address
+}
+
 #[derive(Clone, Copy)]
 enum Who {
     Inventory,
@@ -170,10 +185,7 @@ fn compare(who: Who, want: &Identity, device: &Device, reported: &Identity) -> R
         return Err(mismatch(format!("it reports {reported}, but {who} expects {want}"), remedy));
     }
     let unproven = want.unproven_by(reported);
-    if !unproven.is_empty()
-        && !device.identity_unchecked
-        && !device.driver.profile().identified_by_address
-    {
+    if !unproven.is_empty() && must_show_identity(device) {
         return Err(mismatch(
             format!("{who} expects {unproven}, which it cannot show: it reports {reported}"),
             "give the device an `identity` that it does report, or set `identity: unchecked`",

@@ -112,6 +112,39 @@ async fn a_hold_does_not_switch_off_a_machine_that_takes_over_its_address() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_held_machines_address_that_stops_showing_a_uuid_confirms_nothing_and_gets_no_off() {
+    for is_running in [false, true] {
+        let (rig, bmc) = Rig::single();
+        rig.fence("a", "h").await.unwrap();
+        bmc.set().identity = Identity::default();
+        bmc.set_running(is_running);
+        sleep(secs(60)).await;
+        assert!(rig.confirm("a", Some("h")).await.is_err());
+        assert_eq!(bmc.commands(), [Switch::Off]);
+
+        bmc.set().identity = uuid(1);
+        sleep(secs(60)).await;
+        rig.confirm("a", Some("h")).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fence_waits_for_a_uuid_that_goes_missing_unless_the_device_is_unchecked() {
+    for unchecked in [false, true] {
+        let bmc = Bmc::new(1);
+        bmc.set().off_delay = secs(2);
+        let rig = Rig::new([Spec { unchecked, ..spec("a", &[&bmc]) }]);
+        let fence = rig.begin_fence("a", "h");
+        sleep(secs(1)).await;
+        bmc.set().identity = Identity::default();
+        sleep(secs(8)).await;
+        assert_eq!(fence.is_finished(), unchecked);
+        bmc.set().identity = uuid(1);
+        fence.await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn joining_a_fence_does_not_skip_the_joiners_own_expectation() {
     let (rig, _bmc) = Rig::single();
     let fence = rig.begin_fence("a", "h");
