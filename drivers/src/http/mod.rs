@@ -44,6 +44,9 @@ const MAX_REDIRECTS: u32 = 5;
 const MAX_RETRIES: u32 = 2;
 /// Before a retry, where the device names no time.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// An off to a slower device gets a long limit, all of which is lost if the device ignores a
+/// reused connection.
+const QUICK_REPLY: Duration = Duration::from_millis(500);
 
 /// Statuses that show that a command did nothing: the resource has moved, or the request is
 /// unacceptable. A 302 may follow a command that was carried out, and a proxy can answer 429
@@ -225,7 +228,8 @@ impl Client {
             self.endpoint.note_command();
             in_flight.keep_alive = idle.is_some();
             // In a rush, a second handshake for each machine would double the time to the last off.
-            idle = idle.filter(|_| is_rush && request.repeatable);
+            let is_worth_it = is_rush && self.reply_time() < QUICK_REPLY;
+            idle = idle.filter(|_| is_worth_it && request.repeatable);
         }
         let wire = request.to_wire(url, in_flight.keep_alive)?;
         // A prelude is not repeated, so its connection must have shown that it can be reused.

@@ -85,8 +85,12 @@ impl Redfish {
             let request = if command.to == Switch::Off { request.leaving_open() } else { request };
             let reply = match self.post(request, &system, call).await {
                 Err(error) if is_lost_off(command.to, &error) && retries < OFF_RETRIES => {
-                    retries += 1;
+                    let was_off = is_in(&system, Switch::Off);
                     system = self.fetch_again(&system, call).await?;
+                    if is_in(&system, Switch::Off) && !was_off {
+                        return Ok(());
+                    }
+                    retries += 1;
                     continue;
                 }
                 reply => reply?,
@@ -156,6 +160,11 @@ impl Redfish {
             let message = "another machine has come to answer at the address during the command";
             return Err(Error::new(ErrorKind::WrongMachine, message)
                 .with_remedy("check that no two BMCs share the address"));
+        }
+        if !before.identity.unproven_by(&system.identity).is_empty() {
+            // The gateway's next reading decides whether that matters.
+            return Err(Error::new(ErrorKind::Device, "the system no longer shows its identity")
+                .with_remedy("try again"));
         }
         Ok(system)
     }

@@ -187,16 +187,33 @@ async fn an_off_whose_connection_broke_is_sent_again_through_the_gate() {
 
 #[tokio::test]
 async fn an_off_is_not_sent_again_to_a_machine_that_has_taken_the_address_over() {
-    for reply in [Reply::hang_up(), Reply::new(409), Reply::new(412)] {
+    let other = ("7d3f0c52-9a41-4e8b-b6d2-51c0e7a9f384", "OTHER");
+    for (reply, (uuid, serial), kind) in [
+        (Reply::hang_up(), other, ErrorKind::WrongMachine),
+        (Reply::new(409), other, ErrorKind::WrongMachine),
+        (Reply::new(412), other, ErrorKind::WrongMachine),
+        (Reply::hang_up(), ("", ""), ErrorKind::Device),
+    ] {
         let (machine, bmc, device) = start().await;
         let (successor, mut replies) = (machine.clone(), Some(reply));
         bmc.intercept(move |request| {
             let reply = replies.take_if(|_| is_reset(request))?;
-            successor.set_identity("7d3f0c52-9a41-4e8b-b6d2-51c0e7a9f384", "OTHER");
+            successor.set_identity(uuid, serial);
             Some(reply)
         });
-        failure(device.switch(Switch::Off).await.0, ErrorKind::WrongMachine);
+        failure(device.switch(Switch::Off).await.0, kind);
         assert!(machine.is_on());
+    }
+}
+
+#[tokio::test]
+async fn an_off_whose_reply_was_lost_is_sent_again_only_if_no_effect_shows() {
+    for (was_on, copies) in [(true, 1), (false, 2)] {
+        let (machine, bmc, device) = start().await;
+        machine.set_on(was_on);
+        answer(&bmc, 1, is_reset, Reply::hang_up().after_acting());
+        let (result, gate) = device.switch(Switch::Off).await;
+        assert_eq!((result, gate.counts()), (Ok(()), (copies, 0)));
     }
 }
 

@@ -25,6 +25,8 @@ enum Habit {
     GivesNoLength,
     /// It accepts no connection until the last has ended.
     OneAtATime,
+    /// It takes a second over each reading.
+    Slow,
 }
 
 #[derive(Default)]
@@ -55,6 +57,9 @@ async fn serve(stream: TcpStream, habit: Habit, seen: &Mutex<Seen>) -> Option<()
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         stream.read_exact(&mut body).await.ok()?;
         seen.lock().requests.push((head.split(' ').next()?.into(), earlier));
+        if habit == Habit::Slow && head.starts_with("GET") {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
         let replies = match habit {
             Habit::HangsUpOnReuse if earlier > 0 => break,
             Habit::IgnoresReuse if earlier > 0 => continue,
@@ -120,6 +125,7 @@ async fn in_a_rush_only_an_off_takes_the_readings_connection_and_is_repeated_if_
         (Switch::Off, Habit::Sound),
         (Switch::Off, Habit::HangsUpOnReuse),
         (Switch::Off, Habit::RefusesReuse),
+        (Switch::Off, Habit::Slow),
         (Switch::On, Habit::Sound),
     ] {
         let (mut registry, mut rack) = (Registry::default(), Vec::new());
@@ -132,7 +138,7 @@ async fn in_a_rush_only_an_off_takes_the_readings_connection_and_is_repeated_if_
             assert_eq!((result, gate.counts()), (Ok(()), (1 + lost, 0)));
         }
         let is_shared = rack.iter().any(|(_, seen)| reuses(seen, "POST") > 0);
-        assert_eq!(is_shared, to == Switch::Off);
+        assert_eq!(is_shared, to == Switch::Off && habit != Habit::Slow);
     }
 }
 
