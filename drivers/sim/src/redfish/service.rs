@@ -96,6 +96,7 @@ impl Handler for Service {
 
 /// What machines share fails only when all of them do.
 async fn any_answers(machines: Vec<Machine>) -> bool {
+    // The usual case needs no task, whose cost would show in the benchmarks.
     if let [only] = &machines[..] {
         return only.answers().await;
     }
