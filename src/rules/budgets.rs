@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::{Machine, Machines, Now, Observation, Record, Refusal, Row, RowId, Subject, Table};
-use crate::inventory::{Budget, MaxOff, Timing};
+use crate::inventory::{Budget, MaxOff, Source, Timing};
 
 /// A running machine that the gateway has told to switch off, or has isolated.
 #[derive(Serialize, Deserialize)]
@@ -191,6 +191,14 @@ impl Budgets {
             self.own(of, |it| it.live.read_off.is_none() && off.began.instant >= it.live.since)
         {
             self.charges.update_live(row, |progress| progress.read_off = seen());
+        }
+    }
+
+    /// For a device whose off was false. Its next on shows no restart.
+    pub(super) fn forget_off(&mut self, of: Subject, source: Source) {
+        let place = of.entry.device(source).place();
+        for row in self.own(of, |it| it.live.read_off.as_ref().is_some_and(|(by, _)| by == place)) {
+            self.charges.update_live(row, |progress| progress.read_off = None);
         }
     }
 

@@ -47,6 +47,7 @@ impl State {
             }
             Report::Contradiction { doubted, by } => {
                 self.disputes.raise(self.machines.get(target.id), doubted, by);
+                self.budgets.forget_off(self.machines.get(target.id), doubted);
             }
         }
         self.holds.note_contact(self.machines.get(target.id), self.activities.get(target.id));
@@ -99,7 +100,8 @@ impl State {
             Power::Off => self.disputes.withdraw(of, seen.source),
             _ => self.disputes.clear(of, seen.source),
         }
-        if power == Power::Off && !is_being_switched_off {
+        let is_doubted = self.disputes.contradictor(of, seen.source).is_some();
+        if power == Power::Off && !is_being_switched_off && !is_doubted {
             self.budgets.note_off(of, seen);
         }
         if power == Power::On && self.windows.close(of, seen.began.instant) {
