@@ -174,3 +174,24 @@ async fn one_devices_off_and_anothers_on_do_not_end_a_charge() {
     sleep(secs(5)).await;
     assert_eq!(refusal(rig.off("b").await), ErrorReason::BudgetExceeded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_device_that_takes_its_false_off_back_does_not_end_a_charge() {
+    for is_caught_at_once in [true, false] {
+        let (slow, other) = (Bmc::new(1), Bmc::new(2));
+        let liar = slow.twin("liar");
+        slow.set().off_delay = secs(20);
+        if is_caught_at_once {
+            liar.set().answer = Answer::Says(Power::Off);
+        }
+        let specs = vec![spec("a", &[&slow, &liar]), spec("b", &[&other])];
+        let rig = Rig::with(specs, vec![at_most(1)]);
+        rig.gateway.power_off(rig.request_within("a", secs(1))).await.unwrap_err();
+        liar.set().answer = Answer::Says(Power::Off);
+        sleep(secs(1)).await;
+        rig.status("a").await.unwrap();
+        liar.set().answer = Answer::Truth;
+        sleep(secs(5)).await;
+        assert_eq!(refusal(rig.off("b").await), ErrorReason::BudgetExceeded);
+    }
+}

@@ -21,7 +21,10 @@ async fn a_report_tells_an_archived_incident_from_both_sides_or_from_either() {
     lab.returns("hung").await;
     eventually("the archive", async || lab.fences.named("hung").is_null()).await;
 
-    let report = run(lab.command("report hung -o json")).await.exits(0).json();
+    let report = async || run(lab.command("report hung -o json")).await.exits(0).json();
+    // The BMC's event log is copied some seconds after the proof.
+    eventually("a whole report", async || report().await["gaps"] == json!([])).await;
+    let report = report().await;
     let mut steps = items(&report["timeline"]).iter().map(|it| text(&it["kind"]));
     for step in "LastHeartbeat Silent SwitchingOff sending_off confirmed_off Fenced Evicting \
                  Detached released powered_on Returned"
@@ -40,7 +43,7 @@ async fn a_report_tells_an_archived_incident_from_both_sides_or_from_either() {
         ["hung", "hung", "default/hung"]
     );
     assert_eq!(report["readings"][0]["identity"]["uuid"], lab.bmc("hung").uuid());
-    assert!(report["seconds"]["recovered"].as_f64() > Some(4.0) && report["gaps"] == json!([]));
+    assert!(report["seconds"]["recovered"].as_f64() > Some(4.0), "{report:#}");
     run(lab.command("report hung")).await.exits(0).says("| hung | default/hung | 2");
     run(lab.command("report hung --incident other")).await.exits(2).says("it has fencegate/hung-");
 
