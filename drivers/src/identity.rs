@@ -81,7 +81,8 @@ impl SystemUuid {
         [self.0, swap(self.0), reverse(self.0)]
     }
 
-    /// One key that all UUIDs share which match, and a few that do not.
+    /// A look-up key that ignores byte order. UUIDs that match have the same one, but so do a few
+    /// that differ, so check with [`matches`](Self::matches).
     #[doc(hidden)]
     pub fn sorted_bytes(self) -> [u8; 16] {
         let mut bytes = self.0.into_bytes();

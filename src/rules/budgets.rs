@@ -194,7 +194,8 @@ impl Budgets {
         }
     }
 
-    /// For a device whose off was false. Its next on shows no restart.
+    /// Forgets an off that another device has contradicted, so that this device's next on is not
+    /// taken for a restart.
     pub(super) fn forget_off(&mut self, of: Subject, source: Source) {
         let place = of.entry.device(source).place();
         for row in self.own(of, |it| it.live.read_off.as_ref().is_some_and(|(by, _)| by == place)) {

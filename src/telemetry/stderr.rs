@@ -12,7 +12,8 @@ use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuild
 const MAX_QUEUED_LINES: usize = 10_000;
 /// How long a process that is ending waits for the queue to empty, each time it asks.
 const FLUSH_LIMIT: Duration = Duration::from_secs(2);
-/// After the queue has run empty. To wake its thread for every line costs more than the line.
+/// How long the writing thread lets lines gather once the queue is empty. To wake it for every
+/// line costs more than the line.
 const GATHER_TIME: Duration = Duration::from_millis(5);
 
 /// Each write is one line. It returns at once, and drops the line if the queue is full.

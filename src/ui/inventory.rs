@@ -93,7 +93,7 @@ impl Inventory {
         while let Some(after) = next {
             let asked = Instant::now();
             next = self.read(client, model, self.page_before(Included(&after))).await?;
-            // Pauses double the time that a reload takes to show, so only a fence gets them.
+            // Pauses double the time that a reload takes to show, so pause only to spare a fence.
             let is_fencing = |hold: &Hold| matches!(hold.state(), Pending | Breached);
             if model.lock().holds.iter().any(is_fencing) {
                 give_way(asked).await;
