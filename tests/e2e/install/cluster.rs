@@ -12,7 +12,7 @@ use super::{source, write};
 use crate::kubernetes::lab::api::{condition, is_true, items, text};
 use crate::kubernetes::lab::workloads::SPARE;
 use crate::kubernetes::lab::{CHART, Lab, POLICIES};
-use crate::support::{Output, PASSWORD, eventually, lab, run};
+use crate::support::{Output, PASSWORD, eventually, http_get, lab, run};
 
 const NODE: &str = "worker";
 /// The nodes that the chart's pods may use, once the worker is to fail.
@@ -42,6 +42,7 @@ async fn the_chart_installs_recovers_a_node_upgrades_and_uninstalls_without_a_tr
     lab.runs_on(NODE, SPARE).await;
     lab.fence(NODE, "LeftOff").await;
     kubelet.exec(&gateway, &["fencegate", "fence", NODE, "--hold", "by-hand"]).await.exits(0);
+    the_status_page_shows_the_hold_and_the_incident(&kubelet).await;
 
     // Even an uninstall in the middle of an incident loses neither it nor a hold.
     lab.plane.helm(&["uninstall", "fencegate"]).await.exits(0);
@@ -116,6 +117,22 @@ async fn make_certificates(lab: &Lab, notes: &str) {
     run(shell(lab, &commands.join("\n"))).await.exits(0);
 }
 
+async fn the_status_page_shows_the_hold_and_the_incident(kubelet: &Kubelet<'_>) {
+    let lab = kubelet.lab;
+    let manual = fs::read_to_string(source("docs/status-page.md")).unwrap();
+    let (_, section) = manual.split_once("## Run it in Kubernetes").unwrap();
+    let certificate = section.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    run(shell(lab, certificate)).await.exits(0);
+    // Without `hosts` it would listen on the loopback that all tests share.
+    let values = "--set=ui.enabled=true,ui.hosts={page.example},ui.nodeSelector.steady=yes";
+    lab.plane.helm(&["upgrade", "fencegate", CHART, "--reuse-values", values]).await.exits(0);
+    let page = kubelet.start(&kubelet.pods("ui", 1, |_| true).await[0]).await;
+    let address = format!("{}:7624", page.address);
+    for (path, words) in [("/", "by-hand"), ("/cluster", "Returning")] {
+        eventually(words, async || http_get(&address, path).await.contains(words)).await;
+    }
+}
+
 /// Waits for the pods of that tag, starts the gateway and one controller, and gives the former.
 async fn start_pods(kubelet: &Kubelet<'_>, tag: &str) -> Running {
     let is_new = |pod: &Value| text(&pod["spec"]["containers"][0]["image"]).ends_with(tag);
@@ -126,7 +143,7 @@ async fn start_pods(kubelet: &Kubelet<'_>, tag: &str) -> Running {
 }
 
 pub async fn await_no_pods(kubelet: &Kubelet<'_>) {
-    for component in ["controller", "gateway"] {
+    for component in ["controller", "gateway", "ui"] {
         kubelet.pods(component, 0, |_| true).await;
     }
 }

@@ -29,6 +29,7 @@ pub struct Kubelet<'a> {
 pub struct Running {
     pod: Value,
     folder: PathBuf,
+    pub address: Ipv4Addr,
 }
 
 impl Running {
@@ -126,7 +127,8 @@ impl Kubelet<'_> {
         args.extend(flags.iter().map(String::as_str));
         self.podman.run(&args).await.exits(0);
 
-        for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
+        let probes = ["startupProbe", "livenessProbe", "readinessProbe"];
+        for probe in probes.into_iter().filter(|probe| !container[probe].is_null()) {
             let request = &container[probe]["httpGet"];
             let port = items(&container["ports"]).iter().find(|it| it["name"] == request["port"]);
             let at = format!("{address}:{}", port.unwrap()["containerPort"]);
@@ -136,7 +138,7 @@ impl Kubelet<'_> {
             })
             .await;
         }
-        Running { pod: pod.clone(), folder }
+        Running { pod: pod.clone(), folder, address }
     }
 
     pub async fn exec(&self, running: &Running, command: &[&str]) -> crate::support::Output {
