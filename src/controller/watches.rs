@@ -166,7 +166,7 @@ impl Cached for AttachmentObject {
     fn store(term: &Term, name: &str, attachment: Option<Self>) {
         let attachments = &mut term.cache().attachments;
         if let Some(attachment) = attachment {
-            attachments.insert(name, attachment.into());
+            attachments.insert(name.into(), attachment.into());
         } else if let Some(detached) = attachments.remove(name) {
             term.wake(&detached.node);
         }

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ailments::Ailments;
-use super::attachments::Attachments;
+use super::by_node::ByNode;
 use super::clocks::Clocks;
 use super::incidents::Incidents;
 use super::life::SignsOfLife;
 use super::probes::{LostProbes, Reach};
 use super::quorum::{Group, Quorum};
-use super::{Boot, ClusterSummary, Heartbeat, Incident, Node, PolicyRecord, Reading, Refusal};
+use super::{
+    Attachment, Boot, ClusterSummary, Heartbeat, Incident, Node, PolicyRecord, Reading, Refusal,
+};
 use crate::controller::crd::{Coverage, Kind, Phase, Policy, PowerOn, Status};
 
 #[derive(Debug, Default)]
@@ -28,7 +30,7 @@ pub struct ClusterCache {
     pub policies: BTreeMap<String, Policy>,
     pub policy_records: BTreeMap<String, PolicyRecord>,
     pub incidents: Incidents,
-    pub attachments: Attachments,
+    pub attachments: ByNode<Attachment>,
     /// What each node's barriers covered at its last check, if anything.
     pub barriers: HashMap<String, Coverage>,
     ailments: Ailments,

@@ -1,15 +1,14 @@
 //! The cached incidents. A storm has thousands, and a pass must not have to look at them all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Incident;
+use super::by_node::ByNode;
 use crate::controller::crd::Phase;
 
 #[derive(Debug, Default)]
 pub struct Incidents {
-    by_uid: BTreeMap<String, Incident>,
-    /// Pairs of a node's name and a UID.
-    by_node: BTreeSet<(String, String)>,
+    by_uid: ByNode<Incident>,
     /// The UIDs of those that the guards of other nodes must know of.
     weighty: BTreeSet<String>,
 }
@@ -24,8 +23,7 @@ impl Incidents {
     }
 
     pub fn of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Incident> {
-        let pairs = self.by_node.range((node.to_owned(), String::new())..);
-        pairs.take_while(move |(own, _)| own == node).filter_map(|(_, uid)| self.get(uid))
+        self.by_uid.of(node)
     }
 
     /// Those whose fence has begun and is not over, and drills that have left a doubt.
@@ -41,15 +39,12 @@ impl Incidents {
         if has_begun || super::drill::casts_doubt(&incident) {
             self.weighty.insert(uid.clone());
         }
-        self.by_node.insert((incident.node.clone(), uid.clone()));
         self.by_uid.insert(uid, incident);
         before
     }
 
     pub fn remove(&mut self, uid: &str) -> Option<Incident> {
-        let incident = self.by_uid.remove(uid)?;
-        self.by_node.remove(&(incident.node.clone(), uid.to_owned()));
         self.weighty.remove(uid);
-        Some(incident)
+        self.by_uid.remove(uid)
     }
 }

@@ -16,7 +16,7 @@
 //! rebooted, or until the gateway has proven it off, which leads back to Evicting.
 
 mod ailments;
-mod attachments;
+mod by_node;
 mod cache;
 mod causes;
 mod clocks;
