@@ -21,6 +21,7 @@ pub enum Severity {
 
 impl Severity {
     /// `ok`, `warning` or `critical`; empty if it is unknown.
+    #[doc(hidden)]
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Unknown => "",

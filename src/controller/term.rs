@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(test)]
 use futures::FutureExt;
 use kube::Api;
 use parking_lot::{Mutex, MutexGuard};
@@ -103,11 +102,14 @@ pub async fn run(controller: Arc<Controller>, deadline: Arc<LeaseDeadline>) {
     // From here on all nodes' clocks run together, so a storm shows before any wait is over.
     term.cache().clocks.restart(term.now());
     tracing::info!("watching {} nodes", term.cache().nodes.len());
-    background.spawn(fenceability::run(Arc::clone(&term)));
-    background.spawn(policy_status::run(Arc::clone(&term)));
-    background.spawn(prober::run(Arc::clone(&term)));
-    background.spawn(news::run(Arc::clone(&term)));
-    background.spawn(pass::answer_dry_runs(Arc::clone(&term)));
+    // Boxed, so that the runtime's code for a task is compiled once for them all.
+    background.extend([
+        fenceability::run(Arc::clone(&term)).boxed(),
+        policy_status::run(Arc::clone(&term)).boxed(),
+        prober::run(Arc::clone(&term)).boxed(),
+        news::run(Arc::clone(&term)).boxed(),
+        pass::answer_dry_runs(Arc::clone(&term)).boxed(),
+    ]);
     tokio::select! {
         () = dispatch(&term) => {}
         // A cache with a part missing must not be acted on.
@@ -121,7 +123,7 @@ pub(super) fn follow<K: Cached + 'static>(
     api: Api<K>,
 ) -> oneshot::Receiver<()> {
     let (term, (listed, list)) = (Arc::clone(term), oneshot::channel());
-    tasks.spawn(async move { watches::follow(&term, api, listed).await });
+    tasks.spawn(async move { watches::follow(&term, api, listed).await }.boxed());
     list
 }
 

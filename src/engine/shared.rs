@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use fencegate_drivers::{Error, Findings, Permission};
 use fencegate_proto::v1;
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -155,9 +155,20 @@ impl Engine {
 
     /// Runs one step under the lock, so whatever it checks still holds when it writes.
     pub fn locked<T>(&self, step: impl FnOnce(&mut Locked) -> T) -> T {
+        let mut locked = self.lock();
+        let result = step(&mut locked);
+        self.unlock(locked);
+        result
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Locked> {
         let mut locked = self.locked.lock();
         locked.state.now = self.clock.now();
-        let result = step(&mut locked);
+        locked
+    }
+
+    /// Drops the lock, and then runs the step's effects. It is not generic, so it is compiled once.
+    fn unlock(&self, mut locked: MutexGuard<'_, Locked>) {
         locked.record_changes();
         let effects = std::mem::take(&mut locked.state.effects);
         let events = std::mem::take(&mut locked.unannounced);
@@ -181,7 +192,6 @@ impl Engine {
             rows.into_iter().try_for_each(|row| supervisor.send(row)).ok();
         }
         events.iter().for_each(history::announce);
-        result
     }
 
     pub fn state<T>(&self, step: impl FnOnce(&mut State) -> T) -> T {

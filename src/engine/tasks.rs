@@ -21,8 +21,8 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
-        // Each wrapper would otherwise hold a second copy of the future.
-        let work = self.stopping.clone().run_until_cancelled_owned(Box::pin(work));
+        // Boxed, so that the wrappers hold no second copy of the future, and are compiled only once.
+        let work = self.stopping.clone().run_until_cancelled_owned(work.map(drop).boxed());
         // The simulation pauses and kills a process's tasks together.
         #[cfg(test)]
         let work = crate::testing::simulation::inherit(work);

@@ -17,8 +17,13 @@ use crate::api::Peer;
 /// begun there are no pings, so nothing else would notice a client that has vanished.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub struct Connection<Io> {
-    io: Io,
+/// A Unix socket or a TLS stream. As one type, both share one copy of the HTTP/2 server.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<Io: AsyncRead + AsyncWrite + Send + Unpin> Socket for Io {}
+
+pub struct Connection {
+    io: Box<dyn Socket>,
     peer: Peer,
     evicted: Pin<Box<WaitForCancellationFutureOwned>>,
     deadline: Option<Pin<Box<Sleep>>>,
@@ -26,9 +31,9 @@ pub struct Connection<Io> {
     _slot: Box<dyn Send + Sync>,
 }
 
-impl<Io: Unpin> Connection<Io> {
+impl Connection {
     pub fn new(
-        io: Io,
+        io: Box<dyn Socket>,
         peer: Peer,
         evict: CancellationToken,
         slot: impl Send + Sync + 'static,
@@ -41,10 +46,10 @@ impl<Io: Unpin> Connection<Io> {
     fn poll_io<T>(
         &mut self,
         context: &mut Context<'_>,
-        poll: impl FnOnce(Pin<&mut Io>, &mut Context<'_>) -> Poll<io::Result<T>>,
+        poll: impl FnOnce(Pin<&mut dyn Socket>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         if self.evicted.poll_unpin(context).is_pending() {
-            if let Poll::Ready(outcome) = poll(Pin::new(&mut self.io), context) {
+            if let Poll::Ready(outcome) = poll(Pin::new(&mut *self.io), context) {
                 return Poll::Ready(outcome);
             }
             ready!(self.deadline.as_mut().map_or(Poll::Pending, |it| it.poll_unpin(context)));
@@ -53,7 +58,7 @@ impl<Io: Unpin> Connection<Io> {
     }
 }
 
-impl<Io> Connected for Connection<Io> {
+impl Connected for Connection {
     type ConnectInfo = Peer;
 
     fn connect_info(&self) -> Peer {
@@ -61,7 +66,7 @@ impl<Io> Connected for Connection<Io> {
     }
 }
 
-impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -75,7 +80,7 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
     }
 }
 
-impl<Io: AsyncWrite + Unpin> AsyncWrite for Connection<Io> {
+impl AsyncWrite for Connection {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -97,10 +102,10 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Connection<Io> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_io(context, AsyncWrite::poll_flush)
+        self.poll_io(context, |io, context| io.poll_flush(context))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_io(context, AsyncWrite::poll_shutdown)
+        self.poll_io(context, |io, context| io.poll_shutdown(context))
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Connection;
+use super::connection::{Connection, Socket};
 use crate::access::{Client, Role};
 use crate::api::{Callers, Chain, Peer};
 use crate::views::failure;
@@ -58,7 +58,7 @@ impl Connections {
     }
 
     /// Gives a new connection its place. If it is over a limit, all of its calls are refused.
-    pub async fn add<Io: Unpin>(&self, io: Io, chain: Option<Chain>) -> Connection<Io> {
+    pub async fn add(&self, io: Box<dyn Socket>, chain: Option<Chain>) -> Connection {
         let owner = Owner::of(self.callers.client_of(chain.as_ref()));
         let evict = CancellationToken::new();
         let (id, verdict) = self.table.lock().add(&owner, evict.clone());

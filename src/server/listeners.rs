@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, stream};
+use futures::stream::{self, BoxStream, StreamExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixSocket, UnixStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
@@ -27,7 +27,7 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// `accept` fails when descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-type Accepted<Io> = Result<Connection<Io>, Infallible>;
+pub type Accepted = BoxStream<'static, Result<Connection, Infallible>>;
 
 /// A listening socket whose file goes when it does.
 pub struct SocketFile {
@@ -45,15 +45,18 @@ impl SocketFile {
         Ok(Self { listener: socket.listen(BACKLOG)?, path: path.into() })
     }
 
-    pub fn connections(self, open: Connections) -> impl Stream<Item = Accepted<UnixStream>> {
+    pub fn connections(self, open: Connections) -> Accepted {
         stream::unfold((self, open), |(socket, open)| async {
             loop {
                 match socket.listener.accept().await {
-                    Ok((io, _)) => return Some((Ok(open.add(io, None).await), (socket, open))),
+                    Ok((io, _)) => {
+                        return Some((Ok(open.add(Box::new(io), None).await), (socket, open)));
+                    }
                     Err(error) => pause_after(&error).await,
                 }
             }
         })
+        .boxed()
     }
 }
 
@@ -96,15 +99,13 @@ impl TlsPort {
     }
 
     /// Only connections whose client has shown a certificate from the trusted authority.
-    pub fn connections(
-        self,
-        open: Connections,
-    ) -> impl Stream<Item = Accepted<TlsStream<TcpStream>>> {
+    pub fn connections(self, open: Connections) -> Accepted {
         stream::unfold((self, open), |(mut port, open)| async {
             let io = port.next_handshake().await;
             let chain = Arc::new(io.get_ref().1.peer_certificates().unwrap_or_default().to_vec());
-            Some((Ok(open.add(io, Some(chain)).await), (port, open)))
+            Some((Ok(open.add(Box::new(io), Some(chain)).await), (port, open)))
         })
+        .boxed()
     }
 
     async fn next_handshake(&mut self) -> TlsStream<TcpStream> {

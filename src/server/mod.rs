@@ -13,9 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::Stream;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -23,10 +21,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
-use tonic::transport::server::Connected;
 
 use self::connections::{Connections, Limits};
-use self::listeners::{SocketFile, TlsPort};
+use self::listeners::{Accepted, SocketFile, TlsPort};
 use self::news::News;
 use self::reload::{Access, Reloader, RestartKeys};
 use crate::api::{Admission, Api, CallCounts};
@@ -217,11 +214,7 @@ impl Server {
         self.news.notifier.flush().await;
     }
 
-    fn serve<Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
-        &self,
-        connections: impl Stream<Item = Result<Io, std::convert::Infallible>> + Send + 'static,
-        service: &Admission,
-    ) {
+    fn serve(&self, connections: Accepted, service: &Admission) {
         let serving = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)

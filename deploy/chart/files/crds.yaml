@@ -433,10 +433,7 @@ spec:
                 items:
                   properties:
                     lastTransitionTime:
-                      description: >-
-                        Time is a wrapper around time.Time which supports correct marshaling to YAML
-                        and JSON.  Wrappers are provided for many of the factory methods that the time
-                        package offers.
+                      description: When the status last changed.
                       format: date-time
                       type: string
                     message:

@@ -6,13 +6,13 @@ use std::time::Duration;
 use fencegate_drivers::printable;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, EvictParams, ListParams, Preconditions};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use tokio::time::{sleep, timeout};
 
 use super::Failure;
 use crate::cli::cluster::{RequestError, ask, list};
 use crate::cli::output;
-use crate::controller::cluster::{is_static, part_of_fencegate};
+use crate::controller::cluster::{PodObject, is_static, part_of_fencegate};
 use crate::controller::crd::Reason;
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -43,18 +43,16 @@ pub struct Resident {
 }
 
 impl Resident {
-    fn of(pod: Pod) -> Option<Self> {
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    fn of(pod: PodObject) -> Option<Self> {
         let owner = pod.owner_references().iter().find(|it| it.controller == Some(true));
-        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-        (!matches!(phase, Some("Succeeded" | "Failed"))).then(|| Self {
+        (!pod.is_finished()).then(|| Self {
             namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
             uid: pod.uid(),
             is_bare: owner.is_none(),
-            is_terminating: pod.metadata.deletion_timestamp.is_some(),
-            moves: !is_static(&pod.metadata) && owner.is_none_or(|owner| owner.kind != "DaemonSet"),
-            has_empty_dir: volumes.any(|volume| volume.empty_dir.is_some()),
+            is_terminating: pod.meta().deletion_timestamp.is_some(),
+            moves: !is_static(pod.meta()) && owner.is_none_or(|owner| owner.kind != "DaemonSet"),
+            has_empty_dir: pod.has_empty_dir(),
             is_controller: part_of_fencegate(pod.labels()) == Some("controller"),
         })
     }
@@ -109,7 +107,7 @@ impl Drain<'_> {
 
     async fn list(&self) -> Result<Vec<Resident>, RequestError> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", self.node));
-        list(&Api::<Pod>::all(self.client.clone()), on_node, Resident::of).await
+        list(&Api::<PodObject>::all(self.client.clone()), on_node, Resident::of).await
     }
 
     /// Evicts the pods that the node has now, and waits until they are gone. A replacement that

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 
 use fencegate_proto::v1::{ErrorReason, Event};
-use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::api::ListParams;
 use kube::{Api, Client};
 
 use crate::cli::cluster::{ClusterArgs, ask, list};
 use crate::cli::remote::{self, Format, Problem, Session};
 use crate::client::GatewayArgs;
-use crate::controller::cluster::NodeObject;
+use crate::controller::cluster::{NodeObject, VolumeObject};
 use crate::controller::crd::NodeFence;
 use crate::controller::rules::{Incident, Node};
 
@@ -68,9 +67,8 @@ impl Sources {
 
     /// The claim that a PersistentVolume is bound to now, as namespace/name.
     pub async fn claim_of(&self, volume: &str) -> Option<String> {
-        let volumes = Api::<PersistentVolume>::all(self.cluster.clone()?);
-        let claim = ask(volumes.get(volume)).await.ok()?.spec?.claim_ref?;
-        Some(format!("{}/{}", claim.namespace?, claim.name?))
+        let volumes = Api::<VolumeObject>::all(self.cluster.clone()?);
+        ask(volumes.get(volume)).await.ok()?.claim()
     }
 }
 

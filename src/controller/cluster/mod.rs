@@ -22,6 +22,7 @@ pub use events::{Note, node_reference};
 pub use fences::{OPENED, ORIGINAL_UID};
 pub use nodes::{AttachmentObject, Fenceable, LeaseObject, NodeObject, renewal_stored_at};
 pub use pods::{PodObject, TolerationSpec, is_static, part_of_fencegate};
+pub use volumes::VolumeObject;
 
 const CALL_TIME: Duration = Duration::from_secs(10);
 /// Keeps a storm of incidents from becoming a storm of requests.

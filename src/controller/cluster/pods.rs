@@ -59,6 +59,26 @@ impl TolerationSpec {
     }
 }
 
+impl PodObject {
+    pub fn is_finished(&self) -> bool {
+        self.status.phase() == PodPhase::Finished
+    }
+
+    pub fn has_empty_dir(&self) -> bool {
+        self.spec.volumes.iter().any(|volume| !volume["emptyDir"].is_null())
+    }
+}
+
+impl PodStatus {
+    fn phase(&self) -> PodPhase {
+        match self.phase.as_str() {
+            "Succeeded" | "Failed" => PodPhase::Finished,
+            "Running" => PodPhase::Running,
+            _ => PodPhase::Pending,
+        }
+    }
+}
+
 impl PodSpec {
     /// As in Kubernetes, the first that matches decides.
     fn toleration(&self, key: &str, value: &str, effect: &str) -> Toleration {
@@ -115,11 +135,7 @@ impl From<PodObject> for Pod {
                 != Toleration::None,
             is_pinned: scheduled.is_none(),
             unschedulable: unplaced.map(|condition| clip(&condition.message, 500)),
-            phase: match status.phase.as_str() {
-                "Succeeded" | "Failed" => PodPhase::Finished,
-                "Running" => PodPhase::Running,
-                _ => PodPhase::Pending,
-            },
+            phase: status.phase(),
             namespace: metadata.namespace.unwrap_or_default(),
             name,
             node: spec.node_name,

@@ -1,5 +1,5 @@
-//! A node's volumes, and how it reaches each. They are read only for a node that is to be
-//! isolated, and never cached.
+//! A node's volumes, and how it reaches each. The controller reads them only for a node that is
+//! to be isolated, and never caches them.
 
 use std::collections::BTreeSet;
 
@@ -31,9 +31,17 @@ impl ClaimObject {
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::v1::PersistentVolume)]
-struct VolumeObject {
+pub struct VolumeObject {
     metadata: ObjectMeta,
     spec: Value,
+}
+
+impl VolumeObject {
+    /// The claim that it is bound to, as namespace/name.
+    pub fn claim(&self) -> Option<String> {
+        let claim = &self.spec["claimRef"];
+        Some(format!("{}/{}", claim["namespace"].as_str()?, claim["name"].as_str()?))
+    }
 }
 
 /// The calls about claims and volumes.

@@ -1,7 +1,6 @@
 //! What tells a reboot from a crash, and what is kept of a crash's cause.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +31,6 @@ pub struct Reboot {
     pub device_sign: String,
     /// When rebootGrace ends. It is set once, so a machine that boots in a loop gains nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
     pub grace_end_time: Option<Timestamp>,
 }
 
@@ -51,7 +49,6 @@ pub struct EventLog {
 pub struct LogEntry {
     /// When it was logged, by the device's clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
     pub time: Option<Timestamp>,
     /// ok, warning or critical.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -1,7 +1,6 @@
 //! `NodeFence`: one incident on one node, with all of its durable progress.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -125,7 +124,6 @@ struct TemplateSpec {
 pub struct Status {
     pub phase: Phase,
     /// When the phase began.
-    #[schemars(with = "Time")]
     pub phase_time: Timestamp,
     /// Where the incident stands, in one word.
     #[schemars(with = "String")]
@@ -162,15 +160,12 @@ pub struct Status {
     pub policy: String,
     /// The node's last heartbeat, by its own clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
     pub last_heartbeat_time: Option<Timestamp>,
     /// A heartbeat that arrived after the confirmation, by the node's own clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
     pub late_heartbeat_time: Option<Timestamp>,
     /// When the guards allowed switching off a machine that was not known to be off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
     pub switch_off_time: Option<Timestamp>,
     /// The gateway's proof that the machine is off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -199,7 +194,6 @@ pub struct Status {
     pub breached: bool,
     /// Since when the node has been back and Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
     pub return_time: Option<Timestamp>,
     /// The boot id that it came back with. Another starts that time anew.
     #[serde(default, rename = "returnBootID", skip_serializing_if = "String::is_empty")]
@@ -247,10 +241,8 @@ pub struct Evidence {
     /// The machine was running when the fence began.
     pub found_on: bool,
     /// Off since when, by the gateway's clock.
-    #[schemars(with = "Time")]
     pub off_since_time: Timestamp,
     /// When it was confirmed, by the gateway's clock.
-    #[schemars(with = "Time")]
     pub confirm_time: Timestamp,
     /// How the wait for a crash dump went.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -268,7 +260,6 @@ pub struct EvictedPod {
     /// Its controller, as Kind/name.
     pub owner: String,
     /// The owner's pods that were created from this time on count as replacements.
-    #[schemars(with = "Time")]
     pub replace_time: Timestamp,
     /// Its first four PersistentVolumeClaims. Only the first 200 pods have this and the next.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -289,7 +280,7 @@ pub struct Condition {
     pub reason: Reason,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    #[schemars(with = "Time")]
+    /// When the status last changed.
     pub last_transition_time: Timestamp,
 }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +16,6 @@ pub struct Isolation {
     #[serde(default)]
     pub coverage: Coverage,
     /// When the controller learned of it.
-    #[schemars(with = "Time")]
     pub confirm_time: Timestamp,
     /// The machine was proven off first.
     #[serde(default, skip_serializing_if = "is_default")]

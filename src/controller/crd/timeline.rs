@@ -1,7 +1,6 @@
 //! What a NodeFence keeps for its post-mortem, which may be written long after its Events expired.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +9,6 @@ use super::Reason;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Moment {
     /// By the controller's clock; for LastHeartbeat, by the node's.
-    #[schemars(with = "Time")]
     pub time: Timestamp,
     #[schemars(with = "String")]
     pub reason: Reason,
@@ -26,7 +24,6 @@ pub struct AttachedVolume {
     pub name: String,
     /// When the controller saw it detached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
     pub detach_time: Option<Timestamp>,
 }
 
@@ -36,6 +33,5 @@ pub struct Replacement {
     pub name: String,
     pub node: String,
     /// When the controller saw it running.
-    #[schemars(with = "Time")]
     pub running_time: Timestamp,
 }
