@@ -102,6 +102,8 @@ async fn deploy(lab: &Lab, tag: &str) -> Output {
         "image": {"tag": tag},
         "controller": {"nodeSelector": steady},
         "gateway": {"enabled": true, "secrets": ["bmc"], "nodeSelector": steady},
+        // With `hosts` it listens on its pod's address, where the test can reach it.
+        "ui": {"enabled": true, "hosts": ["page.example"], "nodeSelector": steady},
     });
     write(lab.plane.path("values.json"), values.to_string());
     let files = ["--values=values.json", "--set-file=gateway.config=inventory.yaml"];
@@ -123,12 +125,9 @@ async fn the_status_page_shows_the_hold_and_the_incident(kubelet: &Kubelet<'_>) 
     let (_, section) = manual.split_once("## Run it in Kubernetes").unwrap();
     let certificate = section.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
     run(shell(lab, certificate)).await.exits(0);
-    // Without `hosts` it would listen on the loopback that all tests share.
-    let values = "--set=ui.enabled=true,ui.hosts={page.example},ui.nodeSelector.steady=yes";
-    lab.plane.helm(&["upgrade", "fencegate", CHART, "--reuse-values", values]).await.exits(0);
     let page = kubelet.start(&kubelet.pods("ui", 1, |_| true).await[0]).await;
     let address = format!("{}:7624", page.address);
-    for (path, words) in [("/", "by-hand"), ("/cluster", "Returning")] {
+    for (path, words) in [("/", "by-hand"), ("/cluster", "LeftOff")] {
         eventually(words, async || http_get(&address, path).await.contains(words)).await;
     }
 }
