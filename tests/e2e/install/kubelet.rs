@@ -127,8 +127,10 @@ impl Kubelet<'_> {
         args.extend(flags.iter().map(String::as_str));
         self.podman.run(&args).await.exits(0);
 
-        let probes = ["startupProbe", "livenessProbe", "readinessProbe"];
-        for probe in probes.into_iter().filter(|probe| !container[probe].is_null()) {
+        // Only the status page may lack a probe: it has nothing to load before it serves.
+        let is_page = pod["metadata"]["labels"]["app.kubernetes.io/component"] == "ui";
+        let startup = (!is_page).then_some("startupProbe");
+        for probe in startup.into_iter().chain(["livenessProbe", "readinessProbe"]) {
             let request = &container[probe]["httpGet"];
             let port = items(&container["ports"]).iter().find(|it| it["name"] == request["port"]);
             let at = format!("{address}:{}", port.unwrap()["containerPort"]);
