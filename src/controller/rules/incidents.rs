@@ -33,14 +33,14 @@ impl Incidents {
 
     /// Returns the one that it replaces.
     pub fn insert(&mut self, uid: String, incident: Incident) -> Option<Incident> {
-        let before = self.remove(&uid);
         let phase = incident.status.as_ref().map(|status| status.phase).unwrap_or_default();
         let has_begun = phase != Phase::Suspect && !phase.is_finished();
         if has_begun || super::drill::casts_doubt(&incident) {
             self.weighty.insert(uid.clone());
+        } else {
+            self.weighty.remove(&uid);
         }
-        self.by_uid.insert(uid, incident);
-        before
+        self.by_uid.insert(uid, incident)
     }
 
     pub fn remove(&mut self, uid: &str) -> Option<Incident> {
