@@ -9,7 +9,7 @@ use fencegate_sim::{Lie, Machine, Report};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::support::{Gateway, Process, eventually, free_port, lab, refused, run};
+use crate::support::{Gateway, Process, eventually, free_port, lab, markdown, refused, run};
 
 /// Keeps a program away from every real service, whatever it would fall back to.
 fn confine<'a>(command: &'a mut Command, mock: &str) -> &'a mut Command {
@@ -43,8 +43,8 @@ fn python(program: &Path, home: &Path, mock: &str) -> Command {
 }
 
 fn documented_policy() -> Value {
-    let block = include_str!("../../docs/ec2.md").split("```json").nth(1).unwrap();
-    serde_json::from_str(block.split("```").next().unwrap()).unwrap()
+    let block = markdown::code(include_str!("../../docs/ec2.md"), "json").next().unwrap();
+    serde_json::from_str(block).unwrap()
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use super::{source, write};
 use crate::kubernetes::lab::api::{condition, is_true, items, text};
 use crate::kubernetes::lab::workloads::SPARE;
 use crate::kubernetes::lab::{CHART, Lab, POLICIES};
-use crate::support::{Output, PASSWORD, eventually, http_get, lab, run};
+use crate::support::{Output, PASSWORD, eventually, http_get, lab, markdown, run};
 
 const NODE: &str = "worker";
 /// The nodes that the chart's pods may use, once the worker is to fail.
@@ -123,7 +123,7 @@ async fn the_status_page_shows_the_hold_and_the_incident(kubelet: &Kubelet<'_>) 
     let lab = kubelet.lab;
     let manual = fs::read_to_string(source("docs/status-page.md")).unwrap();
     let (_, section) = manual.split_once("## Run it in Kubernetes").unwrap();
-    let certificate = section.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let certificate = markdown::code(section, "sh").next().unwrap();
     run(shell(lab, certificate)).await.exits(0);
     let page = kubelet.start(&kubelet.pods("ui", 1, |_| true).await[0]).await;
     let address = format!("{}:7624", page.address);
@@ -151,7 +151,7 @@ async fn uninstall_as_documented(kubelet: &Kubelet<'_>, gateway: &Running) {
     let lab = kubelet.lab;
     let manual = fs::read_to_string(source("docs/install.md")).unwrap();
     let section = manual.split("\n## ").find(|it| it.starts_with("Uninstalling")).unwrap();
-    let blocks = section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap());
+    let blocks = markdown::code(section, "sh");
     let [end, list, hand_back, remove] = Vec::from_iter(blocks).try_into().unwrap();
     let socket = format!("unix:{}", gateway.volume("run").join("fencegate.sock").display());
     let follow = async |script: &str| {

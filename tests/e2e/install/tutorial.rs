@@ -6,7 +6,7 @@ use std::fs;
 use super::cluster::shell;
 use super::source;
 use crate::kubernetes::lab::Lab;
-use crate::support::{eventually_some, run};
+use crate::support::{eventually_some, markdown, run};
 
 /// These change nothing, so a reader repeats them until the cluster has got that far.
 const LOOKS: [&str; 3] = ["kubectl get ", "fencegate doctor", "fencegate report "];
@@ -29,19 +29,19 @@ impl<'a> Tutorial<'a> {
     /// The list of machines, which the first step shows.
     pub fn sheet(&mut self) -> String {
         let step = self.steps.pop_front().unwrap();
-        blocks(&step).find(|(language, _)| *language == "csv").unwrap().1.into()
+        markdown::code(&step, "csv").next().unwrap().into()
     }
 
     /// The commands of the next step, without running them.
     pub fn upcoming(&self) -> String {
-        blocks(&self.steps[0]).filter(|(language, _)| *language == "sh").map(|it| it.1).collect()
+        markdown::code(&self.steps[0], "sh").collect()
     }
 
     /// Runs the next step, whose title must have `word` in it, and gives all that was printed.
     pub async fn follow(&mut self, word: &str) -> String {
         let (step, mut printed) = (self.steps.pop_front().unwrap(), String::new());
         assert!(step.lines().next().unwrap().contains(word), "`{word}` is not next: {step}");
-        for (language, text) in blocks(&step) {
+        for (language, text) in markdown::blocks(&step) {
             match language {
                 "sh" => printed += &self.enter(text, "").await,
                 "console" => {
@@ -82,11 +82,6 @@ impl<'a> Tutorial<'a> {
         self.exports.extend(exports.map(|line| format!("{line}\n")));
         printed
     }
-}
-
-/// Each code block's language and text.
-fn blocks(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 
 /// A command, which a backslash continues on the next line, and the output that is shown for it.

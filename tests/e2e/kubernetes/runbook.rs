@@ -9,7 +9,7 @@ use serde_json::json;
 use super::lab::api::name;
 use super::lab::{Lab, Setup};
 use crate::observability::{RUNBOOK, add_metrics};
-use crate::support::{lab, run};
+use crate::support::{lab, markdown, run};
 
 const GUIDES: [&str; 4] = ["dark-rack", "firmware-update", "kernel-update", "post-mortem"];
 
@@ -43,7 +43,7 @@ async fn every_command_of_the_runbook_succeeds() {
     });
     let entries = RUNBOOK.split("\n### ").skip(1).chain(guides.iter().map(String::as_str));
     for (index, entry) in entries.enumerate() {
-        let blocks = entry.split("```sh\n").skip(1).map(|it| it.split_once("```").unwrap().0);
+        let blocks = markdown::code(entry, "sh");
         let (script, hold) = (blocks.collect::<String>(), format!("hold-{index}"));
         assert!(!script.is_empty(), "no command in {entry}");
         if script.contains("$TARGET") || script.contains("rack=a") {

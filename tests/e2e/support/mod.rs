@@ -10,6 +10,7 @@ pub mod ipmi;
 pub mod kdump;
 pub mod lab;
 pub mod libvirt;
+pub mod markdown;
 mod process;
 mod rack;
 pub mod rbd;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::lab::api::{NODES, condition, is_true, items, text};
 use super::lab::workloads::SPARE;
 use super::lab::{Call, Fate, Lab, POLICIES, Setup};
-use crate::support::{Output, eventually, eventually_some, fencegate, run};
+use crate::support::{Output, eventually, eventually_some, fencegate, markdown, run};
 
 const MANUAL: &str = include_str!("../../../../docs/doctor.md");
 const ADMIN: &str = "admin.kubeconfig";
@@ -203,7 +203,7 @@ async fn limited_rights(lab: &Lab) {
 }
 
 async fn protected(lab: &Lab) {
-    let role = MANUAL.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let role = markdown::code(MANUAL, "yaml").next().unwrap();
     lab.create(&[serde_saphyr::from_str(role).unwrap()]).await;
     user(lab, "auditor", "clusterrolebinding", "fencegate-doctor").await;
     let report = alone(lab, "auditor", &["-o", "json"]).await.exits(0).json();
