@@ -252,10 +252,18 @@ impl Gateway {
     ) -> Outcome<T> {
         let work = async {
             let reply = self.engine.state(change)?;
-            self.engine.journal.flush().await.map(|()| reply)
+            self.store_change().await.map(|()| reply)
         };
         let outcome = self.engine.tasks.unless_stopping(work).await;
         Operation::new(&self.engine, request.clone(), Routine).audited(outcome).await
+    }
+
+    /// A change is in force before it is written, and a write that fails does not undo it.
+    async fn store_change(&self) -> Outcome<()> {
+        self.engine.journal.flush().await.map_err(|mut failure| {
+            failure.may_have_taken_effect = true;
+            failure
+        })
     }
 
     pub async fn release(&self, release: &Release) -> Outcome<v1::ReleaseResponse> {
@@ -275,7 +283,7 @@ impl Gateway {
                 release.heading(&target.labels, release.hold_id.as_deref().unwrap_or_default());
             self.engine.record(heading, Note::failed(refusal));
         }
-        let written = self.engine.journal.flush().await;
+        let written = self.store_change().await;
         let released = outcome.and_then(|released| written.map(|()| released))?;
         let lifting = isolate::await_lifts(&self.engine, &released.barriers).await;
         Ok(views::released(released, lifting))

@@ -537,7 +537,8 @@ pub struct Failure {
     /// The target's name, if the call was about one.
     #[prost(string, tag = "4")]
     pub target: ::prost::alloc::string::String,
-    /// A power command went out, or a barrier was placed, and not clearly declined.
+    /// A power command went out, or a barrier was placed, and not clearly declined. Or a
+    /// change, such as a release, was made but could not be stored.
     #[prost(bool, tag = "5")]
     pub may_have_taken_effect: bool,
     /// The commands sent, and the calls that failed.

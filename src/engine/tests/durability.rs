@@ -77,6 +77,16 @@ async fn a_fence_that_ends_while_its_off_waits_for_the_store_leaves_no_hold() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_release_that_was_not_stored_says_that_it_may_have_taken_effect() {
+    let (rig, _bmc) = Rig::single();
+    rig.fence("a", "h").await.unwrap();
+    rig.disk().broken = true;
+    let failure = rig.release("a", "h").await.unwrap_err();
+    assert_eq!((failure.reason(), rig.holds()), (ErrorReason::StoreUnavailable, vec![]));
+    assert!(failure.may_have_taken_effect);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_attestation_that_was_not_stored_does_not_count() {
     let (rig, bmc) = Rig::single();
     bmc.die();

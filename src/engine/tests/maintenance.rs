@@ -196,7 +196,8 @@ async fn no_feed_of_it_is_cut_not_even_for_another_machine_on_the_same_outlet() 
 async fn it_is_not_acknowledged_before_it_is_stored() {
     let (rig, _bmc) = Rig::single();
     rig.disk().broken = true;
-    assert_eq!(refusal(set(&rig, "a", HOUR).await), ErrorReason::StoreUnavailable);
+    let failure = set(&rig, "a", HOUR).await.unwrap_err();
+    assert!(failure.reason() == ErrorReason::StoreUnavailable && failure.may_have_taken_effect);
 }
 
 #[tokio::test(start_paused = true)]
