@@ -42,7 +42,7 @@ async fn interrupt_and_wait(
 ) -> Outcome<()> {
     let (engine, target) = (Arc::clone(&operation.engine), Arc::clone(&operation.target));
     let addresses = [&target.addresses[..], &plan.addresses].concat();
-    let kdump = engine.kdump.get().filter(|_| !addresses.is_empty());
+    let kdump = engine.kdump.as_ref().filter(|_| !addresses.is_empty());
     let listening = kdump.map(|kdump| kdump.listen_for(addresses));
     let hearing =
         || listening.as_ref().map(Listening::last_heard).map_or(Hearing::Deaf, Hearing::Last);

@@ -40,6 +40,7 @@ impl Gateway {
         store: Box<dyn Store>,
         records: Records,
         clock: Clock,
+        kdump: Option<Kdump>,
     ) -> Result<Arc<Self>, StoreError> {
         let resumed = (!records.is_empty()).then(Instant::now);
         let locked = Locked::restore(records, clock.now())?;
@@ -48,7 +49,7 @@ impl Gateway {
         let (to_switch_off, isolating) = mpsc::unbounded_channel();
         let (to_tend, placed) = mpsc::unbounded_channel();
         let supervisors = Supervisors { to_watch, to_switch_off, to_tend };
-        let engine = Arc::new(Engine::new(locked, clock, store.lease(), supervisors));
+        let engine = Arc::new(Engine::new(locked, clock, store.lease(), kdump, supervisors));
         let mut targets = engine.state(|state| rules::reload::resume(state, inventory));
         targets.sort_by(|one, other| one.name.cmp(&other.name));
 
@@ -71,11 +72,6 @@ impl Gateway {
             }
         });
         Ok(Arc::new(Self { engine, writer, resumed, last_earlier_event }))
-    }
-
-    /// Lets fences hear kdump's messages.
-    pub fn listen_to(&self, kdump: &Kdump) {
-        self.engine.kdump.get_or_init(|| kdump.clone());
     }
 
     /// Fails if a gateway could not start from these records.

@@ -2,7 +2,7 @@
 //! waits, logs or wakes a task: those effects follow once it is dropped.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use fencegate_drivers::{Error, Findings, Permission};
 use fencegate_proto::v1;
@@ -116,7 +116,7 @@ pub struct Engine {
     pub lookups: Semaphore,
     pub event_logs: Semaphore,
     /// Set if the process listens for kdump's messages.
-    pub kdump: OnceLock<Kdump>,
+    pub kdump: Option<Kdump>,
     pub probes: Arc<Semaphore>,
     pub lingering: Semaphore,
     /// Each ends a power-on whose caller has left, when it is replaced.
@@ -132,6 +132,7 @@ impl Engine {
         locked: Locked,
         clock: Clock,
         lease: Option<Arc<dyn Lease>>,
+        kdump: Option<Kdump>,
         supervisors: Supervisors,
     ) -> Self {
         Self {
@@ -142,7 +143,7 @@ impl Engine {
             permissions: SingleFlight::default(),
             lookups: Semaphore::new(MAX_ROUTINE_LOOKUPS),
             event_logs: Semaphore::new(MAX_EVENT_LOGS),
-            kdump: OnceLock::new(),
+            kdump,
             probes: Semaphore::new(MAX_PROBES).into(),
             lingering: Semaphore::new(MAX_LINGERING),
             unattended_ons: Mutex::default(),

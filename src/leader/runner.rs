@@ -44,8 +44,7 @@ impl TermRunner {
             let inventory = if store.lease().is_some() { next.clone() } else { next.take() };
             let inventory = inventory.ok_or_else(|| StoreError("its one term has begun".into()))?;
             let clock = Clock::new(jiff::Timestamp::now);
-            let gateway = Gateway::start(inventory, store, records, clock)?;
-            self.kdump.iter().for_each(|kdump| gateway.listen_to(kdump));
+            let gateway = Gateway::start(inventory, store, records, clock, self.kdump.clone())?;
             self.leadership.set(LeaderStatus::Leader(gateway));
         }
         self.report_health().await;

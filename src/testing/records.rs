@@ -24,7 +24,7 @@ pub fn start(mut records: Records) -> bool {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let _inside = runtime.enter();
     let Ok(gateway) =
-        Gateway::start(inventory(), Box::new(Nowhere), records.clone(), clock.clone())
+        Gateway::start(inventory(), Box::new(Nowhere), records.clone(), clock.clone(), None)
     else {
         return false;
     };

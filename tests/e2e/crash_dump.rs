@@ -57,6 +57,12 @@ async fn a_guest_gets_one_nmi_and_lives_until_its_messages_stop_even_across_a_re
 
     let mut config = config(&libvirt, json!([{"address": libvirt.address()}]));
     config["kdump"] = json!("127.0.0.1:0");
+    // They prolong a start, so that the fence resumes well before its end.
+    let others = (0..5000).map(|n| {
+        let device = json!({"address": format!("{}-{n}", libvirt.address())});
+        json!({"name": format!("other-{n}"), "devices": [device], "probeInterval": "1h"})
+    });
+    config["targets"].as_array_mut().unwrap().extend(others);
     let mut gateway = Gateway::start(config).await;
     let crash_dump = Some(CrashDump {
         nmi: true,
@@ -79,5 +85,5 @@ async fn a_guest_gets_one_nmi_and_lives_until_its_messages_stop_even_across_a_re
     let proof = gateway.client().fence(request).await.unwrap().into_inner().confirmation.unwrap();
     assert_eq!((libvirt.qemu(), console().as_str()), (None, "RN"));
     assert!(proof.crash_dump.ends_with("kdump's messages came and stopped"), "{proof:?}");
-    gateway.cli(&["history"]).await.exits(0).says("sending an NMI to qemu");
+    gateway.cli(&["history", "guest"]).await.exits(0).says("sending an NMI to qemu");
 }

@@ -10,10 +10,11 @@ use crate::rules::DumpPlan;
 
 const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
-fn listening() -> (Rig, Bmc, Kdump) {
+async fn listening() -> (Rig, Bmc, Kdump) {
     let (bmc, kdump) = (Bmc::new(1).with_nmi(), Kdump::default());
-    let rig = Rig::new([spec("a", &[&bmc])]);
-    rig.gateway.listen_to(&kdump);
+    let mut rig = Rig::new([spec("a", &[&bmc])]);
+    rig.kdump = Some(kdump.clone());
+    rig.crash(Duration::ZERO).await;
     (rig, bmc, kdump)
 }
 
@@ -47,7 +48,7 @@ async fn the_off_goes_when_the_messages_stop_never_come_or_outlast_the_wait() {
         (stranger, 9, 60, "an NMI was sent; no message came from kdump"),
         (ADDRESS, 999, 300, "an NMI was sent; the wait ran out while kdump's messages still came"),
     ] {
-        let ((rig, bmc, kdump), start) = (listening(), Instant::now());
+        let ((rig, bmc, kdump), start) = (listening().await, Instant::now());
         let _sender = dumps(&kdump, from, 20, count);
         let proof = rig.fence_as(asking(&rig, true), "h").await.unwrap();
         assert_eq!((off_after(&bmc, start), proof.crash_dump.as_str()), (off, words));
@@ -59,13 +60,13 @@ async fn the_off_goes_when_the_messages_stop_never_come_or_outlast_the_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn a_machine_that_is_dumping_already_or_is_off_gets_no_nmi() {
-    let ((rig, bmc, kdump), start) = (listening(), Instant::now());
+    let ((rig, bmc, kdump), start) = (listening().await, Instant::now());
     let _sender = dumps(&kdump, ADDRESS, 0, 3);
     sleep(secs(5)).await;
     rig.fence_as(asking(&rig, true), "h").await.unwrap();
     assert_eq!((off_after(&bmc, start), bmc.set().nmis), (45, 0));
 
-    let ((rig, bmc, _), start) = (listening(), Instant::now());
+    let ((rig, bmc, _), start) = (listening().await, Instant::now());
     bmc.set_running(false);
     rig.fence_as(asking(&rig, true), "h").await.unwrap();
     assert_eq!((off_after(&bmc, start), bmc.set().nmis), (0, 0));
@@ -74,7 +75,7 @@ async fn a_machine_that_is_dumping_already_or_is_off_gets_no_nmi() {
 #[tokio::test(start_paused = true)]
 async fn without_an_nmi_the_crash_kernel_has_a_minute_from_the_last_sign_of_life() {
     for (alive_ago, off) in [(Some(15), 45), (Some(60), 0), (None, 0)] {
-        let ((rig, bmc, _), start) = (listening(), Instant::now());
+        let ((rig, bmc, _), start) = (listening().await, Instant::now());
         let request = Request { alive_ago: alive_ago.map(secs), ..asking(&rig, false) };
         rig.fence_as(request, "h").await.unwrap();
         assert_eq!((off_after(&bmc, start), bmc.set().nmis), (off, 0));
@@ -93,13 +94,12 @@ async fn a_gateway_that_cannot_listen_waits_in_full_only_after_an_nmi() {
 
 #[tokio::test(start_paused = true)]
 async fn retries_and_restarts_bring_no_second_nmi_and_no_longer_wait() {
-    let ((mut rig, bmc, kdump), start) = (listening(), Instant::now());
+    let ((mut rig, bmc, kdump), start) = (listening().await, Instant::now());
     let _sender = dumps(&kdump, ADDRESS, 70, 999);
     for _ in 0..4 {
         let call = rig.fence_as(asking(&rig, true), "h");
         assert!(tokio::time::timeout(secs(40), call).await.is_err());
         rig.crash(secs(1)).await;
-        rig.gateway.listen_to(&kdump);
     }
     bmc.set().reply = Reply::Declines(ErrorKind::Refused);
     assert_eq!(refusal(rig.fence_as(asking(&rig, true), "h").await), ErrorReason::DeviceRefused);
@@ -124,7 +124,7 @@ async fn a_second_device_gets_the_nmi_only_if_the_first_surely_did_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn whatever_refuses_an_off_refuses_the_nmi() {
-    let (rig, bmc, _) = listening();
+    let (rig, bmc, _) = listening().await;
     let stranger = Request { expected: fakes::uuid(9), ..asking(&rig, true) };
     assert_eq!(refusal(rig.fence_as(stranger, "1").await), ErrorReason::IdentityMismatch);
     rig.release("a", "2").await.unwrap();

@@ -37,6 +37,7 @@ async fn a_store_of_format_1_opens_whole() {
         records,
         now.parse().unwrap(),
         Instant::now(),
+        None,
     );
     use HoldState::{Breached, Confirmed, Pending, Unconfirmed};
     assert_eq!(rig.hold_states(), [Confirmed, Unconfirmed, Confirmed, Breached, Pending]);
@@ -71,7 +72,7 @@ async fn an_isolation_goes_on_from_its_records() {
     specs[1].barriers = vec![blocking.barrier(), theirs.barrier()];
     specs[4].barriers = vec![lifting.barrier()];
     let (records, now) = (parse(ISOLATION), "2030-01-01T00:01:00Z".parse().unwrap());
-    let rig = Rig::boot(specs, vec![], vec![at_most(1)], records, now, Instant::now());
+    let rig = Rig::boot(specs, vec![], vec![at_most(1)], records, now, Instant::now(), None);
     sleep(secs(5)).await;
     assert!(blocking.is_blocked() && !lifting.is_blocked());
     assert_eq!(rig.holds()[0].barrier_breach_count, 1);
@@ -104,7 +105,8 @@ fn an_isolation_is_written_as_it_was_read() {
 async fn a_record_that_cannot_be_read_refuses_the_whole_store() {
     for line in ["hold/000000000000000001 {}", "later/000000000000000001 {}", "hold/x {}"] {
         let (store, clock) = (Box::new(Disk::default()), Clock::new(jiff::Timestamp::now));
-        let error = Gateway::start(Inventory::default(), store, parse(line), clock).err().unwrap();
+        let error =
+            Gateway::start(Inventory::default(), store, parse(line), clock, None).err().unwrap();
         assert!(error.0.contains(line.split(' ').next().unwrap()), "{error}");
     }
 }

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use super::fakes::{Disk, DiskState};
 use super::*;
 use crate::api::EventQuery;
-use crate::engine::{Clock, Gateway};
+use crate::engine::{Clock, Gateway, Kdump};
 use crate::inventory::{Barrier, Device, Inventory, Labels, Provider, Target, Timing};
 use crate::rules::Records;
 use crate::views::Outcome;
@@ -117,6 +117,8 @@ pub struct Rig {
     pub budgets: Vec<Budget>,
     /// The wall clock's reading at `epoch`.
     pub wall: Timestamp,
+    /// What the next gateway hears kdump's messages with.
+    pub kdump: Option<Kdump>,
     epoch: Instant,
     disk: Disk,
 }
@@ -138,7 +140,7 @@ impl Rig {
 
     pub fn with_clouds(specs: Vec<Spec>, clouds: Vec<Cloud>, budgets: Vec<Budget>) -> Self {
         let wall = "2030-01-01T00:00:00Z".parse().unwrap();
-        Self::boot(specs, clouds, budgets, Records::new(), wall, Instant::now())
+        Self::boot(specs, clouds, budgets, Records::new(), wall, Instant::now(), None)
     }
 
     pub fn boot(
@@ -148,6 +150,7 @@ impl Rig {
         records: Records,
         wall: Timestamp,
         epoch: Instant,
+        kdump: Option<Kdump>,
     ) -> Self {
         let disk = Disk::default();
         disk.0.lock().records = records.clone();
@@ -155,8 +158,10 @@ impl Rig {
         let providers = clouds.iter().map(Cloud::provider).collect();
         let inventory = Inventory { targets, providers, budgets: budgets.clone() };
         let clock = Clock::new(move || wall + epoch.elapsed());
-        let gateway = Gateway::start(inventory, Box::new(disk.clone()), records, clock).unwrap();
-        Self { gateway, specs, clouds, budgets, wall, epoch, disk }
+        let gateway =
+            Gateway::start(inventory, Box::new(disk.clone()), records, clock, kdump.clone())
+                .unwrap();
+        Self { gateway, specs, clouds, budgets, wall, kdump, epoch, disk }
     }
 
     /// Puts `specs` into force, with the rig's clouds and budgets. Every driver is a new one.
@@ -185,6 +190,7 @@ impl Rig {
             records,
             self.wall,
             self.epoch,
+            self.kdump.clone(),
         );
     }
 

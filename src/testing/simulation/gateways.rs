@@ -89,7 +89,8 @@ async fn serve(at: usize) {
         });
         let deadline = is_shared.then(|| LeaseDeadline::at(Instant::now() + span));
         let store = Box::new(Access { term, deadline: deadline.clone() });
-        let gateway = Gateway::start(inventory, store, records, Clock::new(wall_clock)).unwrap();
+        let gateway =
+            Gateway::start(inventory, store, records, Clock::new(wall_clock), None).unwrap();
         let holds = holds_of(&gateway);
         with_world(|world| {
             judge_holds(world, &holds);
