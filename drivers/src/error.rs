@@ -111,7 +111,7 @@ pub fn printable(text: &str) -> String {
 }
 
 pub(crate) fn clip(text: &str, max_bytes: usize) -> String {
-    let mut clean = String::new();
+    let mut clean = String::with_capacity(text.len().min(max_bytes));
     for character in text.chars() {
         let character = match character {
             '\t' | '\n' | '\r' | '\u{2028}' | '\u{2029}' => ' ',

@@ -2,10 +2,10 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::SHA256;
 
 use crate::limiter::Limiter;
 use crate::{Driver, RateLimit};
@@ -13,15 +13,32 @@ use crate::{Driver, RateLimit};
 /// Stands for a key, which may hold secrets: the first half of its SHA-256.
 pub(crate) type Digest = [u8; 16];
 
-pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
-    let mut context = Context::new(&SHA256);
-    for part in parts {
-        context.update(&part.len().to_le_bytes());
-        context.update(part);
+pub(crate) fn digest(key: impl Hash) -> Digest {
+    let mut bytes = KeyBytes(Vec::with_capacity(512));
+    key.hash(&mut bytes);
+    bytes.digest()
+}
+
+/// Collects what [`Hash`] writes, which differs for any two unequal values of a type.
+struct KeyBytes(Vec<u8>);
+
+impl KeyBytes {
+    fn digest(&self) -> Digest {
+        let whole = aws_lc_rs::digest::digest(&SHA256, &self.0);
+        let mut digest = Digest::default();
+        digest.copy_from_slice(&whole.as_ref()[..size_of::<Digest>()]);
+        digest
     }
-    let mut digest = Digest::default();
-    digest.copy_from_slice(&context.finish().as_ref()[..size_of::<Digest>()]);
-    digest
+}
+
+impl Hasher for KeyBytes {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        u128::from_le_bytes(self.digest()) as u64
+    }
 }
 
 /// The objects that drivers share. One table serves every generation, so that a reload needs
@@ -41,8 +58,7 @@ pub(crate) struct Lineage {
 
 impl SharedObjects {
     pub(crate) fn key<T: Any>(parts: &[&[u8]]) -> Digest {
-        let kind = BuildHasherDefault::<DefaultHasher>::default().hash_one(TypeId::of::<T>());
-        digest([&kind.to_le_bytes()[..]].into_iter().chain(parts.iter().copied()))
+        digest((TypeId::of::<T>(), parts))
     }
 
     pub(crate) fn child_of(&mut self, parent: Lineage) -> Lineage {

@@ -15,7 +15,7 @@ pub(crate) fn check(address: &str) -> Result<(), SpecError> {
     let host = typed.strip_suffix('.').unwrap_or(typed);
     let message = match Host::parse(host) {
         // 10.0.0.011 is 10.0.0.9 to the parser, and 10.0.11 is 10.0.0.11.
-        Ok(Host::Ipv4(read)) if host != read.to_string() => {
+        Ok(Host::Ipv4(read)) if host.parse() != Ok(read) => {
             "the IP address could be read as another; write four numbers without leading zeros"
         }
         Ok(Host::Domain(name)) if name.split('.').any(str::is_empty) => STRAY_DOT,

@@ -1,6 +1,7 @@
 //! What tells one machine from another, as firmware really reports it.
 
 use std::fmt;
+use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 use uuid::{Uuid, uuid};
@@ -51,8 +52,7 @@ impl SystemUuid {
     /// Reads a UUID in either case, with or without hyphens or braces. Blank and
     /// placeholder values give `None`.
     pub fn parse(text: &str) -> Result<Option<Self>, InvalidUuid> {
-        let digits: String = text.chars().filter(|c| !"-{}".contains(*c)).collect();
-        let digits: String = digits.split_whitespace().collect();
+        let digits = text.replace(|c: char| matches!(c, '-' | '{' | '}') || c.is_whitespace(), "");
         if digits.is_empty() {
             return Ok(None);
         }
@@ -144,6 +144,12 @@ impl Identity {
     /// The first serial number.
     pub fn serial(&self) -> Option<&str> {
         self.serials.first().map(String::as_str)
+    }
+
+    /// Tells identities apart as `==` does.
+    pub(crate) fn key(&self) -> impl Hash {
+        let Self { uuid, serials } = self;
+        (uuid.map(|uuid| uuid.0), serials)
     }
 
     /// Whether it holds neither a UUID nor a serial number.

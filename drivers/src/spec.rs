@@ -1,6 +1,9 @@
 //! What the configuration says about one device.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::mem::discriminant;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -47,8 +50,6 @@ pub struct DeviceSpec {
 impl DeviceSpec {
     /// The same for two specs only if they agree in everything, secrets included.
     pub(crate) fn digest(&self) -> Digest {
-        // The `Debug` text covers all but the secrets' values. Authorities are hashed as
-        // bytes instead, since formatting a whole bundle of roots is slow.
         let Self {
             address,
             credentials,
@@ -62,17 +63,24 @@ impl DeviceSpec {
             options,
             agent_folder,
         } = self;
-        let (trust, authorities) = match trust {
-            Trust::Authorities(authorities) => (None, &authorities[..]),
-            other => (Some(other), &[][..]),
-        };
-        let shown = (address, credentials, trust, host_keys, identity, rate_limit, scope);
-        let shown = format!("{shown:?} {:?}", (endpoint, skips_chassis, options, agent_folder));
-        let secrets = credentials.secrets().chain(options.iter().map(|option| &option.value));
-        let secrets = secrets.map(|secret| secret.expose_secret().as_bytes());
-        let authorities = authorities.iter().map(AsRef::as_ref);
-        digest([shown.as_bytes()].into_iter().chain(secrets).chain(authorities))
+        let options = options
+            .iter()
+            .map(|AgentOption { key, value, is_secret }| (key, value.expose_secret(), is_secret));
+        digest((
+            (address, endpoint, skips_chassis, agent_folder, Vec::from_iter(options)),
+            (credentials.key(), trust.key(), identity.key()),
+            (
+                host_keys.as_ref().map(shown),
+                rate_limit.as_ref().map(shown),
+                scope.as_ref().map(shown),
+            ),
+        ))
     }
+}
+
+/// Stands in for a value without [`Hash`]. It lacks secrets, and is too slow for what most devices have.
+fn shown(value: &impl Debug) -> String {
+    format!("{value:?}")
 }
 
 /// One parameter of a fence agent. Its value is never printed.
@@ -171,6 +179,25 @@ impl Credentials {
         })
     }
 
+    fn key(&self) -> impl Hash {
+        let Self {
+            username,
+            certificates,
+            password,
+            ssh_key,
+            certificate_key,
+            kg,
+            service_account,
+            azure,
+            settings,
+        } = self;
+        let given = [password, ssh_key, certificate_key, kg, service_account].map(Option::is_some);
+        let rare =
+            (azure.as_ref().map(shown), Vec::from_iter(settings.iter().map(|it| shown(&it))));
+        let secrets = Vec::from_iter(self.secrets().map(ExposeSecret::expose_secret));
+        (username, certificates, given, rare, secrets)
+    }
+
     fn secrets(&self) -> impl Iterator<Item = &SecretString> {
         // No `..`, so that a new secret cannot be left out.
         let Self {
@@ -232,6 +259,17 @@ pub enum Trust {
     Insecure,
 }
 
+impl Trust {
+    fn key(&self) -> impl Hash {
+        let (authorities, pins) = match self {
+            Self::Authorities(authorities) => (Some(authorities), None),
+            Self::Pins(pins) => (None, Some(pins)),
+            Self::SystemRoots | Self::Insecure => (None, None),
+        };
+        (discriminant(self), authorities, pins)
+    }
+}
+
 /// Which SSH host key to accept from a device.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -290,5 +328,65 @@ impl SpecError {
 
     pub(crate) fn credentials(message: impl Into<String>) -> Self {
         Self::new(SpecField::Credentials, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::SystemUuid;
+
+    #[test]
+    fn each_value_and_the_key_that_it_is_under_changes_the_digest() {
+        fn azure(spec: &mut DeviceSpec) -> &mut AzureLogin {
+            spec.credentials.azure.get_or_insert_default()
+        }
+        let changes: [fn(&mut DeviceSpec, &str); _] = [
+            |it, text| it.address = text.into(),
+            |it, text| it.endpoint = Some(text.into()),
+            |it, text| it.agent_folder = Some(text.into()),
+            |it, text| it.scope = Some(Scope::Folder(text.into())),
+            |it, text| it.scope = Some(Scope::Project(text.into())),
+            |it, text| it.host_keys = Some(HostKeys::KnownHosts(text.into())),
+            |it, text| it.options.push(AgentOption::plain("key", text)),
+            |it, text| it.options.push(AgentOption::secret("key", text)),
+            |it, text| it.options.push(AgentOption::plain(text, "value")),
+            |it, text| it.identity = Identity::default().with_serial("first").with_serial(text),
+            |it, text| it.identity = Identity::new(SystemUuid::parse(&text.repeat(8)).unwrap()),
+            |it, text| it.trust = Trust::Authorities(vec![Vec::from(text).into()]),
+            |it, text| it.trust = Trust::Pins(vec![text.repeat(8).as_bytes().try_into().unwrap()]),
+            |it, text| it.credentials.username = Some(text.into()),
+            |it, text| it.credentials.password = Some(text.into()),
+            |it, text| it.credentials.ssh_key = Some(text.into()),
+            |it, text| it.credentials.certificates.push(Vec::from(text).into()),
+            |it, text| it.credentials.certificate_key = Some(text.into()),
+            |it, text| it.credentials.kg = Some(text.into()),
+            |it, text| it.credentials.service_account = Some(text.into()),
+            |it, text| _ = it.credentials.settings.insert("one", Setting::Text(text.into())),
+            |it, text| _ = it.credentials.settings.insert("other", Setting::Text(text.into())),
+            |it, text| _ = it.credentials.settings.insert("one", Setting::Path(text.into())),
+            |it, text| azure(it).client_id = Some(text.into()),
+            |it, text| azure(it).client_secret = Some(text.into()),
+            |it, text| {
+                let burst = text.parse().unwrap();
+                it.rate_limit = Some(RateLimit { interval: Duration::ZERO, burst });
+            },
+        ];
+        let plain = DeviceSpec::default;
+        let mut specs = vec![
+            plain(),
+            DeviceSpec { skips_chassis: true, ..plain() },
+            DeviceSpec { trust: Trust::Insecure, ..plain() },
+        ];
+        for change in changes {
+            for text in ["1234", "1235"] {
+                change(specs.push_mut(plain()), text);
+            }
+        }
+        let digests: HashSet<_> = specs.iter().map(DeviceSpec::digest).collect();
+        assert_eq!(digests.len(), specs.len());
+        assert!(specs.iter().all(|spec| digests.contains(&spec.clone().digest())));
     }
 }

@@ -160,10 +160,13 @@ fn rate_limit(field: Field) -> Result<RateLimit, Mistake> {
 }
 
 fn is_remote_over(address: &str, transport: &str) -> bool {
+    let scheme = address.split_once("://").unwrap_or_default().0;
+    if !scheme.rsplit('+').next().is_some_and(|last| last.eq_ignore_ascii_case(transport)) {
+        return false;
+    }
     let Ok(uri) = address.parse::<http::Uri>() else { return false };
-    let scheme = uri.scheme_str().unwrap_or_default().to_ascii_lowercase();
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     let loopback = host.eq_ignore_ascii_case("localhost")
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
-    scheme.rsplit('+').next() == Some(transport) && !loopback
+    !loopback
 }

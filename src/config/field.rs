@@ -177,11 +177,12 @@ impl<'a> Field<'a> {
                 self.wrong_shape(&format!("a mapping with keys from `{}`", keys.join("`, `")))
             );
         }
-        let known = |entry: Named<'a>| match keys.iter().find(|key| **key == entry.name) {
-            Some(key) => Ok((*key, entry.field.node)),
-            None => Err(entry.unknown(keys)),
-        };
-        Ok(Section { field: self, values: self.entries()?.map(known).collect::<Result<_, _>>()? })
+        let mut values = Vec::with_capacity(keys.len());
+        for entry in self.entries()? {
+            let key = keys.iter().find(|key| **key == entry.name);
+            values.push((*key.ok_or_else(|| entry.unknown(keys))?, entry.field.node));
+        }
+        Ok(Section { field: self, values })
     }
 }
 

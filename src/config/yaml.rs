@@ -34,13 +34,14 @@ pub fn parse_counting(source: &str, values: &mut usize) -> Result<Tree, Mistake>
         source,
         parser: Parser::new_from_str_with_options(source, options! { emit_comments: false }),
         tree: Tree::for_source(source),
-        words: BTreeMap::new(),
+        words: HashMap::new(),
         anchors: HashMap::new(),
         values: *values,
     };
     let mut root = None;
     loop {
-        let (event, span) = builder.next()?;
+        let next = builder.parser.next_event();
+        let (event, span) = builder.check(&next)?;
         if matches!(event, Event::StreamEnd { .. }) {
             *values = builder.values;
             let remedy = "restore it, or write at least `targets: []`";
@@ -58,11 +59,13 @@ pub fn parse_counting(source: &str, values: &mut usize) -> Result<Tree, Mistake>
     }
 }
 
+type Next<'a> = Option<Result<(Event<'a>, Span), ScanError>>;
+
 struct Builder<'a> {
     source: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     tree: Tree,
-    words: BTreeMap<String, Extent>,
+    words: HashMap<String, Extent>,
     anchors: HashMap<usize, Anchor>,
     values: usize,
 }
@@ -74,13 +77,14 @@ struct Anchor {
 }
 
 impl<'a> Builder<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Span), Mistake> {
+    /// By reference: events are large, and a file can have millions.
+    fn check<'n>(&self, next: &'n Next<'a>) -> Result<&'n (Event<'a>, Span), Mistake> {
         let ended = || Mistake::new(self.source.lines().count(), "the file ends early", "end it");
-        self.parser.next_event().ok_or_else(ended)?.map_err(|error| syntax(&error))
+        next.as_ref().ok_or_else(ended)?.as_ref().map_err(syntax)
     }
 
     /// The node that starts with `event`, and how many levels lie below it.
-    fn node(&mut self, event: Event, span: Span, depth: usize) -> Result<(Slot, usize), Mistake> {
+    fn node(&mut self, event: &Event, span: &Span, depth: usize) -> Result<(Slot, usize), Mistake> {
         let line = span.start.line();
         let anchor = event.anchor_id();
         let tagged = event.tag().is_some();
@@ -97,11 +101,11 @@ impl<'a> Builder<'a> {
             Event::Scalar { value, style, .. } => {
                 self.values += value.len() / BYTES_PER_VALUE;
                 let plain = style.is_plain();
-                let null = matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                let null = matches!(&**value, "" | "~" | "null" | "Null" | "NULL");
                 let trimmed = plain && (anchor.is_some() || tagged || self.is_cut_short(span));
                 let kind =
                     if plain && null && !tagged { Kind::Null } else { Kind::Text { trimmed } };
-                (kind, self.add_text(&value), 0)
+                (kind, self.add_text(value), 0)
             }
             Event::SequenceStart { .. } => {
                 let (items, height) = self.children(depth)?;
@@ -157,7 +161,8 @@ impl<'a> Builder<'a> {
     fn children(&mut self, depth: usize) -> Result<(Vec<Slot>, usize), Mistake> {
         let (mut children, mut height) = (Vec::new(), 0);
         loop {
-            let (event, span) = self.next()?;
+            let next = self.parser.next_event();
+            let (event, span) = self.check(&next)?;
             if matches!(event, Event::SequenceEnd { .. } | Event::MappingEnd { .. }) {
                 return Ok((children, height));
             }
@@ -169,7 +174,7 @@ impl<'a> Builder<'a> {
 
     /// Whether the value runs over several lines, or on into ` #more` or `,}`,
     /// which are more likely its own rest than a comment or a spare comma.
-    fn is_cut_short(&self, span: Span) -> bool {
+    fn is_cut_short(&self, span: &Span) -> bool {
         let rest = span.end.byte_offset().and_then(|end| self.source.get(end..)).unwrap_or("");
         let comment = rest.strip_prefix(" #");
         span.start.line() != span.end.line()
