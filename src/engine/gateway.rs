@@ -246,20 +246,15 @@ impl Gateway {
         request: &Request,
         change: impl FnOnce(&mut State) -> Outcome<T>,
     ) -> Outcome<T> {
+        let mut is_made = false;
         let work = async {
             let reply = self.engine.state(change)?;
-            self.store_change().await.map(|()| reply)
+            is_made = true;
+            self.engine.journal.flush().await.map(|()| reply)
         };
         let outcome = self.engine.tasks.unless_stopping(work).await;
+        let outcome = if is_made { outcome.map_err(after_a_change) } else { outcome };
         Operation::new(&self.engine, request.clone(), Routine).audited(outcome).await
-    }
-
-    /// A change is in force before it is written, and a write that fails does not undo it.
-    async fn store_change(&self) -> Outcome<()> {
-        self.engine.journal.flush().await.map_err(|mut failure| {
-            failure.may_have_taken_effect = true;
-            failure
-        })
     }
 
     pub async fn release(&self, release: &Release) -> Outcome<v1::ReleaseResponse> {
@@ -279,9 +274,15 @@ impl Gateway {
                 release.heading(&target.labels, release.hold_id.as_deref().unwrap_or_default());
             self.engine.record(heading, Note::failed(refusal));
         }
-        let written = self.store_change().await;
+        let written = self.engine.journal.flush().await.map_err(after_a_change);
         let released = outcome.and_then(|released| written.map(|()| released))?;
         let lifting = isolate::await_lifts(&self.engine, &released.barriers).await;
         Ok(views::released(released, lifting))
     }
+}
+
+/// A change is in force before it is written, and neither a failed write nor a stop undoes it.
+fn after_a_change(mut failure: Box<v1::Failure>) -> Box<v1::Failure> {
+    failure.may_have_taken_effect = true;
+    failure
 }

@@ -87,6 +87,27 @@ async fn a_release_that_was_not_stored_says_that_it_may_have_taken_effect() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_change_that_a_stop_cuts_short_says_that_it_may_have_taken_effect() {
+    let (rig, bmc) = Rig::single();
+    bmc.die();
+    rig.attest("a").await.unwrap();
+    rig.disk().latency = secs(1);
+    let (ended, maintained, ()) = tokio::join!(
+        rig.gateway.end_attestation(rig.request("a")),
+        rig.gateway.set_maintenance(rig.request("a"), secs(60)),
+        async {
+            sleep(millis(100)).await;
+            rig.gateway.stop().await;
+        }
+    );
+    for failure in [ended.unwrap_err(), maintained.unwrap_err()] {
+        assert!(failure.reason() == ErrorReason::ShuttingDown && failure.may_have_taken_effect);
+    }
+    let late = rig.gateway.set_maintenance(rig.request("a"), secs(90)).await.unwrap_err();
+    assert!(late.reason() == ErrorReason::ShuttingDown && !late.may_have_taken_effect);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_attestation_that_was_not_stored_does_not_count() {
     let (rig, bmc) = Rig::single();
     bmc.die();
