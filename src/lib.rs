@@ -38,6 +38,7 @@ mod testing;
 mod troubles;
 mod ui;
 mod views;
+mod web;
 
 #[cfg(not(fuzzing))]
 pub use cli::main;

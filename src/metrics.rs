@@ -1,15 +1,12 @@
 //! Serves Prometheus metrics, and the probes of health and readiness, over HTTP.
 
-use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Response, StatusCode, header};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use axum::response::Response;
+use http::StatusCode;
+use http::request::Parts;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::encoding::EncodeMetric;
@@ -19,18 +16,15 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::telemetry::logs;
+use crate::web::{self, Limits, line, respond};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const TEXT: &str = "text/plain; charset=utf-8";
-/// The port is unauthenticated, so it must not be able to use up the descriptors. Past this
-/// the oldest is dropped: a liveness probe that had to wait would get the process killed.
-const MAX_CONNECTIONS: usize = 16;
-const MAX_REQUEST_BYTES: usize = 16 * 1024;
-const CONNECTION_TIME: Duration = Duration::from_secs(10);
+/// The port must not be able to use up the descriptors, nor keep a liveness probe waiting: that
+/// would get the process killed.
+const LIMITS: Limits =
+    Limits { connections: 16, head_bytes: 16 * 1024, time: Duration::from_secs(10) };
 
 /// A word on how the process is ready, or the cause why it is not.
 pub type Readiness = Result<&'static str, String>;
@@ -60,34 +54,13 @@ impl Collector for DroppedLogLines {
 pub async fn serve(
     listener: TcpListener,
     registry: Arc<Registry>,
-    readiness: impl Fn() -> Readiness + Clone + Send + 'static,
+    readiness: impl Fn() -> Readiness + Send + Sync + 'static,
 ) {
-    let mut oldest_first = VecDeque::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        oldest_first.retain(|task: &AbortOnDropHandle<_>| !task.is_finished());
-        if oldest_first.len() >= MAX_CONNECTIONS {
-            oldest_first.pop_front();
-        }
-        let (registry, readiness) = (Arc::clone(&registry), readiness.clone());
-        let service = service_fn(move |request| {
-            let response = answer(request.uri().path(), &registry, &readiness);
-            std::future::ready(Ok::<_, Infallible>(response))
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .max_buf_size(MAX_REQUEST_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
-        let task = tokio::spawn(timeout(CONNECTION_TIME, connection));
-        oldest_first.push_back(AbortOnDropHandle::new(task));
-    }
+    let answer = Arc::new(move |request: &Parts| answer(request.uri.path(), &registry, &readiness));
+    web::serve(listener, LIMITS, answer).await;
 }
 
-fn answer(path: &str, registry: &Registry, readiness: impl Fn() -> Readiness) -> Response<String> {
-    let line = |status, text: &str| respond(status, TEXT, format!("{text}\n"));
+fn answer(path: &str, registry: &Registry, readiness: impl Fn() -> Readiness) -> Response {
     match path {
         "/healthz" => line(StatusCode::OK, "alive"),
         "/readyz" => match readiness() {
@@ -97,17 +70,10 @@ fn answer(path: &str, registry: &Registry, readiness: impl Fn() -> Readiness) ->
         "/metrics" => {
             let mut body = String::new();
             match encode(&mut body, registry) {
-                Ok(()) => respond(StatusCode::OK, OPEN_METRICS, body),
+                Ok(()) => respond(StatusCode::OK, OPEN_METRICS, body.into()),
                 Err(_) => line(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics"),
             }
         }
         _ => line(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     }
-}
-
-fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

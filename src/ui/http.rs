@@ -1,40 +1,34 @@
 //! The HTTP server: its limits, its headers, and the stream that keeps a page current.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::Query;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode, header};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::sleep;
 
 use super::pages::{self, Location, Page, Params};
 use super::site::{MAX_STREAMS, Site};
+use crate::web::{self, Limits, line, respond};
 
-/// Past this the oldest is dropped, so that idle connections cannot lock a person out.
-const MAX_CONNECTIONS: usize = 256;
-/// Of the request line and the headers. A login proxy's cookies can be large.
-const MAX_HEAD_BYTES: usize = 64 * 1024;
+const LIMITS: Limits = Limits {
+    connections: 256,
+    // A login proxy's cookies can be large.
+    head_bytes: 64 * 1024,
+    // Also of a stream, which the script opens again at once. So one that nobody reads ends.
+    time: Duration::from_secs(5 * 60),
+};
 const MAX_QUERY_BYTES: usize = 4096;
-const HEAD_TIME: Duration = Duration::from_secs(10);
-/// Also of a stream, which the script opens again at once. So one that nobody reads ends.
-const CONNECTION_TIME: Duration = Duration::from_secs(5 * 60);
 /// A stream sends at this pace even if nothing has changed, so that the script notices silence.
 const TICK: Duration = Duration::from_millis(500);
 
-const TEXT: &str = "text/plain; charset=utf-8";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const HEADERS: [(&str, &str); 7] = [
@@ -50,34 +44,15 @@ const HEADERS: [(&str, &str); 7] = [
 ];
 
 pub async fn serve(listener: TcpListener, site: &Arc<Site>) {
-    let mut oldest_first = VecDeque::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let _ = stream.set_nodelay(true);
-        oldest_first.retain(|task: &AbortOnDropHandle<_>| !task.is_finished());
-        if oldest_first.len() >= MAX_CONNECTIONS {
-            oldest_first.pop_front();
+    let site = Arc::clone(site);
+    let with_headers = move |request: &Parts| {
+        let mut response = answer(&site, request);
+        for (name, value) in HEADERS {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
         }
-        let site = Arc::clone(site);
-        let service = service_fn(move |request: http::Request<_>| {
-            let mut response = answer(&site, &request.into_parts().0);
-            for (name, value) in HEADERS {
-                response.headers_mut().insert(name, HeaderValue::from_static(value));
-            }
-            std::future::ready(Ok::<_, Infallible>(response))
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIME)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
-        let task = tokio::spawn(timeout(CONNECTION_TIME, connection));
-        oldest_first.push_back(AbortOnDropHandle::new(task));
-    }
+        response
+    };
+    web::serve(listener, LIMITS, Arc::new(with_headers)).await;
 }
 
 fn answer(site: &Arc<Site>, request: &Parts) -> Response {
@@ -143,15 +118,4 @@ fn changes(sent: Option<&Page>, page: &Page) -> String {
     let parts = page.parts.iter().enumerate().map(|(at, part)| is_new(at).then_some(part));
     let parts = Vec::from_iter(parts);
     json!({"version": pages::VERSION, "title": page.title, "parts": parts}).to_string()
-}
-
-fn line(status: StatusCode, text: &str) -> Response {
-    respond(status, TEXT, format!("{text}\n").into())
-}
-
-fn respond(status: StatusCode, content_type: &'static str, body: Body) -> Response {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }
