@@ -161,8 +161,10 @@ fn timed(mut section: Value) -> Value {
 
 /// A mapping with no other keys than these.
 fn section<const N: usize>(keys: &[&str], shapes: [(&str, Value); N]) -> Value {
-    let all = keys.iter().map(|key| (*key, text())).chain(shapes);
-    let properties = Map::from_iter(all.map(|(key, shape)| (key.to_owned(), shape)));
+    let mut properties = Map::new();
+    for (key, shape) in keys.iter().map(|key| (*key, text())).chain(shapes) {
+        properties.insert(key.into(), shape);
+    }
     json!({"type": ["object"], "additionalProperties": false, "properties": properties})
 }
 

@@ -27,6 +27,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -106,17 +107,17 @@ pub async fn run(
     let prober = prober::Prober::new(started, descriptors, &mut registry);
     let transport = transport::Grpc::new(gateway);
     let renewal = renewal::follow(&transport, &mut registry, reload_requests);
-    let _renewal = AbortOnDropHandle::new(tokio::spawn(renewal));
+    let _renewal = AbortOnDropHandle::new(tokio::spawn(renewal.boxed()));
     let notifier = Notifier::new(Source::Controller);
     metrics.register_troubles(&mut registry, &notifier);
     let receivers = news::follow(options.notify, &notifier, &mut registry);
-    let _receivers = receivers.map(|it| AbortOnDropHandle::new(tokio::spawn(it)));
+    let _receivers = receivers.map(|it| AbortOnDropHandle::new(tokio::spawn(it.boxed())));
     let mut _exporter = None;
     if let Some(address) = options.metrics {
         let listener = TcpListener::bind(address).await;
         let listener = listener.map_err(|error| StartError::Metrics(address, error))?;
         let serving = crate::metrics::serve(listener, Arc::new(registry), election.readiness());
-        _exporter = Some(AbortOnDropHandle::new(tokio::spawn(serving)));
+        _exporter = Some(AbortOnDropHandle::new(tokio::spawn(serving.boxed())));
     }
 
     tracing::info!("standing for leader in namespace {namespace} as {identity}");

@@ -96,14 +96,14 @@ impl Snapshot {
                 self.cache.nodes.insert(name, node);
             }
             Source::NodeLeases => {
-                let heartbeat = LeaseObject::deserialize(object)?.heartbeat();
+                let heartbeat = LeaseObject::deserialize(&object)?.heartbeat();
                 self.cache.observe(&name, heartbeat, Duration::ZERO);
             }
             Source::Policies => {
-                self.cache.policies.insert(name, FencingPolicy::deserialize(object)?.spec);
+                self.cache.policies.insert(name, FencingPolicy::deserialize(&object)?.spec);
             }
             Source::Incidents => {
-                let fence = NodeFence::deserialize(object)?;
+                let fence = NodeFence::deserialize(&object)?;
                 let incident = Some(Incident::from(&fence)).filter(Incident::is_open);
                 if let Some((uid, incident)) = fence.uid().zip(incident) {
                     self.cache.incidents.insert(uid, incident);
@@ -129,7 +129,7 @@ impl Snapshot {
                 self.volumes.insert(name, volume);
             }
             Source::Attachments => {
-                let attachment = Attachment::from(AttachmentObject::deserialize(object)?);
+                let attachment = Attachment::from(AttachmentObject::deserialize(&object)?);
                 self.attachments.entry(attachment.node.clone()).or_default().push(attachment);
             }
             Source::ControllerLease => {}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -32,7 +33,8 @@ impl Election {
     }
 
     pub async fn run(mut self) {
-        let _probes = AbortOnDropHandle::new(tokio::spawn(self.store.clone().probe_writes()));
+        let _probes =
+            AbortOnDropHandle::new(tokio::spawn(self.store.clone().probe_writes().boxed()));
         while let Some(vote) = self.stop.run_until_cancelled(self.candidate.stand()).await {
             let pause = match vote {
                 Ok(Vote::Won(session, ends)) => self.lead(Term::begin(session, ends)).await,

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -81,7 +82,7 @@ impl Notifier {
             let is_new = |event| known.as_ref().is_none_or(|known| !known.contains(&event));
             let untold = shared.board.told_states().filter(|notice| is_new(notice.event));
             untold.for_each(|notice| outbox.offer(notice));
-            let delivery = tokio::spawn(Arc::clone(&outbox).deliver(self.source, at + 1));
+            let delivery = tokio::spawn(Arc::clone(&outbox).deliver(self.source, at + 1).boxed());
             shared.deliveries.push(AbortOnDropHandle::new(delivery));
             shared.outboxes.push(outbox);
         }

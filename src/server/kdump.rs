@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +19,7 @@ pub async fn listen(at: SocketAddr, stops: &CancellationToken) -> Result<Kdump, 
     let socket = UdpSocket::bind(at).await.map_err(refused)?;
     tracing::info!("hearing kdump's messages on UDP {}", socket.local_addr().map_err(refused)?);
     let kdump = Kdump::default();
-    tokio::spawn(stops.clone().run_until_cancelled_owned(receive(socket, kdump.clone())));
+    tokio::spawn(stops.clone().run_until_cancelled_owned(receive(socket, kdump.clone())).boxed());
     Ok(kdump)
 }
 

@@ -13,6 +13,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -144,7 +146,7 @@ impl Server {
                 runner.report_health().await;
                 let stop = CancellationToken::new();
                 let election = Election::new(Arc::clone(&runner), store, stop.clone());
-                Some((tokio::spawn(election.run()), stop))
+                Some((tokio::spawn(election.run().boxed()), stop))
             }
         };
 
@@ -159,7 +161,7 @@ impl Server {
         );
         let server = Self { runner, news, addresses, draining, tasks, election };
         let following = Arc::clone(&server.news).follow();
-        server.tasks.spawn(server.draining.clone().run_until_cancelled_owned(following));
+        server.run_until_stopping(following.boxed());
         let calls = CallCounts::default();
         if let Some(listener) = metrics {
             let mut registry = gauges::registry(&leadership, &calls, &server.news);
@@ -167,13 +169,13 @@ impl Server {
             let leadership = leadership.clone();
             let readiness = move || gauges::readiness(&leadership);
             let serving = crate::metrics::serve(listener, Arc::new(registry), readiness);
-            server.tasks.spawn(server.draining.clone().run_until_cancelled_owned(serving));
+            server.run_until_stopping(serving.boxed());
         }
         let api = Api::service(leadership, server.draining.clone(), calls);
         let routes = with_reflection(Routes::new(api).add_service(health_service))
             .map_err(|error| StartError(format!("cannot serve reflection: {error}")))?;
         let reloading = crate::reload::follow(reloader, config.source.files, reload_requests);
-        server.tasks.spawn(server.draining.clone().run_until_cancelled_owned(reloading));
+        server.run_until_stopping(reloading.boxed());
         let service = Admission::new(callers.clone(), routes);
         let open = Connections::new(limits, callers);
         for listener in listeners {
@@ -186,6 +188,10 @@ impl Server {
             tracing::info!(targets, "listening on {}", describe(address));
         }
         Ok(server)
+    }
+
+    fn run_until_stopping(&self, work: BoxFuture<'static, ()>) {
+        self.tasks.spawn(self.draining.clone().run_until_cancelled_owned(work));
     }
 
     /// Where it listens, with any port 0 resolved.

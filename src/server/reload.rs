@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencegate_drivers::Registry;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
@@ -187,7 +188,7 @@ impl Reload for Reloader {
             && let Location::Etcd(settings) = config.state
         {
             let adoption = adopt(etcd.clone(), *settings, self.status.clone());
-            self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(adoption)));
+            self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(adoption.boxed())));
         }
         self.status.update(|faults| faults.in_file = false);
         tracing::info!(targets, changed, "reloaded the configuration");

@@ -52,18 +52,25 @@ impl Issuer {
 
     /// Sends a request, and again after throttling, a server's error or a broken
     /// connection. The last reply is returned, whatever its status.
-    pub(crate) async fn send(&self, request: &Request, call: &Call) -> Result<Response, Error> {
-        let mut retries = 0;
-        loop {
-            self.quota.admit(call).await?;
-            // Boxed, or its kilobytes would be part of every call's future.
-            let outcome = Box::pin(self.send_once(request, call)).await;
-            let throttled = outcome.as_ref().is_ok_and(|response| response.status == 429);
-            let verdict = throttled.then_some(Verdict::Throttled);
-            if !self.quota.wait_to_retry(&outcome, verdict, true, retries, call).await {
-                return outcome;
+    #[expect(clippy::manual_async_fn, reason = "or each driver method proves `Send` anew")]
+    pub(crate) fn send(
+        &self,
+        request: &Request,
+        call: &Call,
+    ) -> impl Future<Output = Result<Response, Error>> + Send {
+        async move {
+            let mut retries = 0;
+            loop {
+                self.quota.admit(call).await?;
+                // Boxed, or its kilobytes would be part of every call's future.
+                let outcome = Box::pin(self.send_once(request, call)).await;
+                let throttled = outcome.as_ref().is_ok_and(|response| response.status == 429);
+                let verdict = throttled.then_some(Verdict::Throttled);
+                if !self.quota.wait_to_retry(&outcome, verdict, true, retries, call).await {
+                    return outcome;
+                }
+                retries += 1;
             }
-            retries += 1;
         }
     }
 

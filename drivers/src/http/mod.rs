@@ -143,44 +143,53 @@ impl Client {
 
     /// Sends a request, following redirects and retrying where that is safe. A
     /// redirect that is not followed, and a last busy reply, are returned as they are.
-    pub(crate) async fn send(&self, request: &Request<'_>, call: &Call) -> Result<Response, Error> {
-        let (mut url, mut redirects, mut retries) = (request.url.clone(), 0, 0);
-        loop {
-            let is_rush = self.throttle.is_rush();
-            self.throttle.pass(self.lane(request, call), call).await;
-            self.limiter.admit(call).await?;
-            let Some(outcome) = self.attempt(request, &url, is_rush, call).await.transpose() else {
-                continue;
-            };
-            if outcome.is_ok() {
-                call.answered();
-            }
-            let pause = RETRY_PAUSE * 2u32.pow(retries);
-            let may_retry = retries < MAX_RETRIES && pause < call.remaining();
-            match outcome {
-                Ok(response) if matches!(response.status.as_u16(), 429 | 503) => {
-                    if request.is_prelude {
-                        return Ok(response);
-                    }
-                    self.limiter.pause_mainly_routine(response.retry_after().unwrap_or_default());
-                    if !may_retry || !request.may_resend() || self.limiter.turns_away(call) {
-                        return Ok(response);
-                    }
-                }
-                Ok(response) => {
-                    let follow = request.follows_redirect(response.status);
-                    match response.location() {
-                        Some(next) if follow && redirects < MAX_REDIRECTS => url = next,
-                        _ => return Ok(response),
-                    }
-                    redirects += 1;
+    #[expect(clippy::manual_async_fn, reason = "or each driver method proves `Send` anew")]
+    pub(crate) fn send(
+        &self,
+        request: &Request<'_>,
+        call: &Call,
+    ) -> impl Future<Output = Result<Response, Error>> + Send {
+        async move {
+            let (mut url, mut redirects, mut retries) = (request.url.clone(), 0, 0);
+            loop {
+                let is_rush = self.throttle.is_rush();
+                self.throttle.pass(self.lane(request, call), call).await;
+                self.limiter.admit(call).await?;
+                let Some(outcome) = self.attempt(request, &url, is_rush, call).await.transpose()
+                else {
                     continue;
+                };
+                if outcome.is_ok() {
+                    call.answered();
                 }
-                Err(failure) if failure.retry && may_retry && request.may_follow_a_break() => {}
-                Err(failure) => return Err(failure.error),
+                let pause = RETRY_PAUSE * 2u32.pow(retries);
+                let may_retry = retries < MAX_RETRIES && pause < call.remaining();
+                match outcome {
+                    Ok(response) if matches!(response.status.as_u16(), 429 | 503) => {
+                        if request.is_prelude {
+                            return Ok(response);
+                        }
+                        self.limiter
+                            .pause_mainly_routine(response.retry_after().unwrap_or_default());
+                        if !may_retry || !request.may_resend() || self.limiter.turns_away(call) {
+                            return Ok(response);
+                        }
+                    }
+                    Ok(response) => {
+                        let follow = request.follows_redirect(response.status);
+                        match response.location() {
+                            Some(next) if follow && redirects < MAX_REDIRECTS => url = next,
+                            _ => return Ok(response),
+                        }
+                        redirects += 1;
+                        continue;
+                    }
+                    Err(failure) if failure.retry && may_retry && request.may_follow_a_break() => {}
+                    Err(failure) => return Err(failure.error),
+                }
+                retries += 1;
+                sleep(pause).await;
             }
-            retries += 1;
-            sleep(pause).await;
         }
     }
 
@@ -194,18 +203,21 @@ impl Client {
     }
 
     /// Sends one copy of a request that the caller has taken through the limiter.
-    pub(crate) async fn send_once(
+    #[expect(clippy::manual_async_fn, reason = "or each driver method proves `Send` anew")]
+    pub(crate) fn send_once(
         &self,
         request: &Request<'_>,
         call: &Call,
-    ) -> Result<Response, Error> {
-        let wire = request.to_wire(&request.url, false)?;
-        let send = async {
-            // A cloud's API has many addresses, and names its machine in every request.
-            let mut connection = self.connect(None, call).await?;
-            exchange(&mut connection, request, wire, &request.url).await
-        };
-        send.await.map_err(|failure| failure.error)
+    ) -> impl Future<Output = Result<Response, Error>> + Send {
+        async move {
+            let wire = request.to_wire(&request.url, false)?;
+            let send = async {
+                // A cloud's API has many addresses, and names its machine in every request.
+                let mut connection = self.connect(None, call).await?;
+                exchange(&mut connection, request, wire, &request.url).await
+            };
+            send.await.map_err(|failure| failure.error)
+        }
     }
 
     /// Puts at most one copy of the request on the wire. `None` means that it failed on

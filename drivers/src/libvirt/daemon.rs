@@ -49,12 +49,18 @@ impl Daemon {
         Self { endpoint, dialer, limiter, secrets, login, connection }
     }
 
-    pub(super) async fn requests<'a>(&'a self, call: &'a Call) -> Result<Requests<'a>, Error> {
-        Ok(Requests {
-            daemon: self,
-            connection: self.login.retrying(|| self.connection(call)).await?,
-            call,
-        })
+    #[expect(clippy::manual_async_fn, reason = "or each driver method proves `Send` anew")]
+    pub(super) fn requests<'a>(
+        &'a self,
+        call: &'a Call,
+    ) -> impl Future<Output = Result<Requests<'a>, Error>> + Send {
+        async move {
+            Ok(Requests {
+                daemon: self,
+                connection: self.login.retrying(|| self.connection(call)).await?,
+                call,
+            })
+        }
     }
 
     fn healthy_connection(&self) -> Option<Arc<Connection>> {

@@ -1,7 +1,8 @@
 //! Runs one command on one target, or on all that a selector matches.
 
 use fencegate_proto::v1::Identity;
-use futures::{StreamExt, stream};
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 use serde::Serialize;
 
 use super::args::{Consent, Format, Selection};
@@ -52,16 +53,26 @@ impl<'a> Batch<'a> {
         goal: Goal,
         work: impl AsyncFn(&mut Outcome) -> Result<(), Problem>,
     ) -> Exit {
-        self.session.catch_interrupts();
-        let format = self.session.format;
         let one = async |target: &String| {
             let mut outcome = Outcome { target: target.clone(), ..Default::default() };
             outcome.problem = work(&mut outcome).await.err();
-            self.progress.pause(|| outcome.report(goal, format));
             outcome
         };
-        let running = stream::iter(&self.targets).map(one);
-        let mut outcomes: Vec<_> = running.buffer_unordered(CONCURRENCY).collect().await;
+        self.report(goal, &mut self.targets.iter().map(|target| one(target).boxed_local())).await
+    }
+
+    /// Not generic, so that it is compiled once for all commands.
+    async fn report(
+        &self,
+        goal: Goal,
+        work: &mut dyn Iterator<Item = LocalBoxFuture<'_, Outcome>>,
+    ) -> Exit {
+        self.session.catch_interrupts();
+        let format = self.session.format;
+        let ended = stream::iter(work).buffer_unordered(CONCURRENCY);
+        let reported =
+            ended.inspect(|outcome| self.progress.pause(|| outcome.report(goal, format)));
+        let mut outcomes: Vec<_> = reported.collect().await;
         outcomes.sort_by(|one, other| one.target.cmp(&other.target));
 
         match (format, goal) {
