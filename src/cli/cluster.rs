@@ -15,7 +15,7 @@ use crate::client::root_cause;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
-/// Which cluster to ask, and as whom.
+// Which cluster to ask, and as whom.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterArgs {

@@ -37,7 +37,9 @@ struct Cli {
     command: Command,
 }
 
+// Deferred, so that a start sets up the flags of one command only.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     #[command(flatten)]
     Remote(Box<remote::Command>),
@@ -119,5 +121,16 @@ mod tests {
     #[test]
     fn the_flags_of_every_command_fit_together() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn no_doc_comment_on_a_set_of_flags_replaces_a_commands_description() {
+        let descriptions = |cli: &clap::Command| {
+            let own = cli.get_subcommands().filter(|it| it.get_name() != "help");
+            Vec::from_iter(own.map(|it| it.get_about().map(ToString::to_string)))
+        };
+        let mut built = Cli::command();
+        built.build();
+        assert_eq!(descriptions(&built), descriptions(&Cli::command()));
     }
 }

@@ -58,7 +58,7 @@ pub const DEFAULT_GATEWAY: &str = "unix:fencegate.sock";
 /// Cheap to clone; clones share one connection.
 pub type Client = FencingServiceClient<InterceptedService<Channel, Propagation>>;
 
-/// Which gateway to call, and as whom.
+// Which gateway to call, and as whom.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct GatewayArgs {

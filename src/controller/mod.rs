@@ -40,7 +40,7 @@ pub use crd::definitions;
 use crate::client;
 use crate::notify::{Notifier, Source};
 
-/// The flags of `fencegate controller`, apart from those that name the gateway.
+// The flags of `fencegate controller`, apart from those that name the gateway.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// Where the leader's Lease and the controller's own NodeFences go [default: the pod's or the

@@ -17,7 +17,7 @@ use crate::controller::crd::Reason;
 
 const ROUND: Duration = Duration::from_secs(1);
 
-/// What the person has agreed to lose.
+// What the person has agreed to lose.
 #[derive(clap::Args)]
 pub struct Losses {
     /// Also evict pods that nothing owns, which are gone for good

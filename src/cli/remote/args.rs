@@ -57,7 +57,7 @@ pub struct SelectorFlag {
     pub selector: Option<Selector>,
 }
 
-/// One target or a selector; with neither, everything.
+// One target or a selector; with neither, everything.
 #[derive(Args)]
 pub struct Filter {
     /// The target's name
@@ -67,7 +67,7 @@ pub struct Filter {
     pub by_label: SelectorFlag,
 }
 
-/// One target or a selector, and never everything.
+// One target or a selector, and never everything.
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").args(["target", "selector"]).required(true)))]
 pub struct Selection {
@@ -98,7 +98,7 @@ pub struct ReasonFlag {
     pub reason: String,
 }
 
-/// For a call that the gateway answers at once.
+// For a call that the gateway answers at once.
 #[derive(Args)]
 pub struct ReplyTimeout {
     /// How long to wait for each of the gateway's answers
@@ -106,7 +106,7 @@ pub struct ReplyTimeout {
     pub timeout: Duration,
 }
 
-/// For a call that reads each device once. A slow BMC may need a minute, and its feeds another.
+// For a call that reads each device once. A slow BMC may need a minute, and its feeds another.
 #[derive(Args)]
 pub struct ReadingTimeout {
     /// How long to wait for each of the gateway's answers
@@ -127,7 +127,7 @@ impl SignOfLife {
     }
 }
 
-/// For a call that waits for a machine.
+// For a call that waits for a machine.
 #[derive(Args)]
 pub struct Deadline {
     /// How long the gateway keeps trying, such as 30s [default: the target's timeout]

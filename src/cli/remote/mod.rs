@@ -30,6 +30,7 @@ use super::{Exit, output};
 use crate::client::problem;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Read the power state, once; that is no proof of off
     Status(Call<args::Inspect>),
@@ -65,7 +66,7 @@ pub enum Command {
     Watch(Call<args::Filter>),
 }
 
-/// A command's own flags, and those that all share.
+// A command's own flags, and those that all share.
 #[derive(clap::Args)]
 pub struct Call<A: clap::Args> {
     #[command(flatten)]
