@@ -90,6 +90,7 @@ fn pin(field: Field) -> Result<[u8; 32], Mistake> {
 
 pub fn parse_pin(text: &str) -> Option<[u8; 32]> {
     let text = text.to_ascii_lowercase();
-    let digits = text.strip_prefix("sha256:").unwrap_or(&text).replace([':', ' '], "");
+    let mut digits = Vec::from(text.strip_prefix("sha256:").unwrap_or(&text));
+    digits.retain(|byte| !b": ".contains(byte));
     hex::FromHex::from_hex(digits).ok()
 }

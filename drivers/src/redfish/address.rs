@@ -54,7 +54,9 @@ impl Address {
         let mut root = url.clone();
         root.set_path("/redfish/v1/");
         let mut resource = url.clone();
-        resource.set_path(path(&url));
+        if url.path().ends_with('/') {
+            resource.set_path(path(&url));
+        }
         if names_outlet(&url) {
             let outlet_name = query.map(outlet_name).transpose()?;
             return Ok(Self { root, system: None, outlet: Some(resource), outlet_name });
