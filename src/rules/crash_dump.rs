@@ -90,6 +90,7 @@ impl DumpWait {
     /// Begins the wait, or takes it up where an earlier call or gateway left it.
     pub fn begin(state: &mut State, evidence: &Evidence, hold: RowId, plan: &DumpPlan) -> Self {
         let (arrived, mut dump) = (evidence.arrived, CrashDump::default());
+        let has_begun = state.holds.get(hold).is_some_and(|hold| hold.crash_dump.is_some());
         let fresh = CrashDump { deadline: arrived.wall_after(plan.wait), ..CrashDump::default() };
         state.holds.0.update(hold, |hold, _| {
             let found_on = evidence.devices.have_seen_life();
@@ -97,12 +98,14 @@ impl DumpWait {
             dump = hold.crash_dump.get_or_insert(fresh).clone();
         });
         let alive = evidence.alive().map(|alive| alive.instant);
+        // A fence that resumes does not know when its caller last knew the machine to run.
+        let latest = alive.or(has_begun.then_some(arrived.instant));
         Self {
             hold,
             ends: arrived.instant + arrived.until(dump.deadline).min(plan.wait),
             counts_from: alive.or(arrived.instant.checked_sub(NEXT_MESSAGE)),
             // A gateway that has just started has had no time to hear anything.
-            crashed: if dump.nmi_sent { Some(arrived.instant) } else { alive },
+            crashed: if dump.nmi_sent { Some(arrived.instant) } else { latest },
             heard: dump.was_heard.then_some(arrived.instant),
         }
     }

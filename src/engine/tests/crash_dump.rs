@@ -83,6 +83,19 @@ async fn without_an_nmi_the_crash_kernel_has_a_minute_from_the_last_sign_of_life
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_restart_before_the_first_message_does_not_end_a_wait_without_an_nmi() {
+    for (messages, off) in [(5, 12 + 40 + 25), (0, 7 + 60)] {
+        let ((mut rig, bmc, kdump), start) = (listening().await, Instant::now());
+        let _sender = dumps(&kdump, ADDRESS, 12, messages);
+        let request = Request { alive_ago: Some(secs(10)), ..asking(&rig, false) };
+        assert!(tokio::time::timeout(secs(6), rig.fence_as(request, "h")).await.is_err());
+        rig.crash(secs(1)).await;
+        sleep(secs(100)).await;
+        assert_eq!((off_after(&bmc, start), rig.hold_states()), (off, vec![HoldState::Confirmed]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_gateway_that_cannot_listen_waits_in_full_only_after_an_nmi() {
     for (bmc, off) in [(Bmc::new(1).with_nmi(), 300), (Bmc::new(1), 0)] {
         let (rig, start) = (Rig::new([spec("a", &[&bmc])]), Instant::now());
