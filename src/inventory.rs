@@ -85,11 +85,8 @@ pub struct Target {
 impl Target {
     /// Whether the same readings of the same devices would prove both off.
     pub fn is_proven_like(&self, other: &Self) -> bool {
-        let alike = |own: &[Device], others: &[Device]| {
-            own.iter().map(Device::terms).eq(others.iter().map(Device::terms))
-        };
-        alike(&self.devices, &other.devices)
-            && alike(&self.feeds, &other.feeds)
+        self.devices == other.devices
+            && self.feeds == other.feeds
             && self.identity == other.identity
             && (self.confirm_all, self.timing.settle) == (other.confirm_all, other.timing.settle)
     }
@@ -156,16 +153,14 @@ impl Device {
     pub fn place(&self) -> &str {
         &self.driver.profile().place
     }
-
-    fn terms(&self) -> (&str, Option<&Identity>, bool) {
-        (self.place(), self.identity.as_ref(), self.identity_unchecked)
-    }
 }
 
 /// A reload gives an unchanged device the very driver that it had.
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.driver, &other.driver) && self.terms() == other.terms()
+        Arc::ptr_eq(&self.driver, &other.driver)
+            && self.identity == other.identity
+            && self.identity_unchecked == other.identity_unchecked
     }
 }
 

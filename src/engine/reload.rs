@@ -1,8 +1,8 @@
 //! Swaps the inventory of a running gateway.
 //!
 //! A call goes on with the target as it found it. The exception is a call that is to
-//! prove a machine off, once its target asks for other proof: it starts over on the
-//! new devices if they lead to the same machine, and fails if they may not.
+//! prove a machine off, once its target asks for other proof or a device's settings change: it
+//! starts over on the new devices if they lead to the same machine, and fails if they may not.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ pub async fn pursue(operation: &mut Operation, goal: Goal) -> Outcome<v1::Confir
             }
             Err(failure) => failure,
         };
-        // Any failure is worth another try: the old password may just have ceased to work.
+        // Any failure is worth another try, if the target has changed meanwhile.
         let deadline = operation.deadline();
         let next = timeout_at(deadline, successor(&engine, &target)).await.ok().flatten();
         let target = next.filter(|_| Instant::now() < deadline).ok_or(failure)?;

@@ -58,6 +58,26 @@ async fn a_rejected_login_is_retried_when_its_secret_changes_and_not_before() {
 }
 
 #[tokio::test]
+async fn a_fence_whose_password_has_ceased_to_work_goes_on_with_the_new_one() {
+    let rack = Rack::with(1, |bmc| bmc.login(Login::Basic)).await;
+    let mut config = rack.config();
+    // Longer than the test's patience, so that only the reload can end the fence.
+    config["defaults"]["timeout"] = json!("10m");
+    let mut gateway = Gateway::start(config.clone()).await;
+    let (api, bmc) = (gateway.api(), &rack.bmcs[0]);
+    api.status("node-0").await.unwrap();
+    bmc.set_password("rotated");
+    let fence = api.spawn_fence("node-0", "h");
+    eventually("a rejection", async || bmc.counts().failed_logins > 0).await;
+
+    config["credentials"]["bmc"]["password"] = json!("rotated");
+    gateway.configure(config);
+    gateway.reload().await;
+    fence.await.unwrap().unwrap();
+    assert!(!rack.machines[0].is_on());
+}
+
+#[tokio::test]
 async fn a_bad_file_keeps_the_last_good_configuration_and_shows_in_a_metric() {
     let (rack, metrics) = (Rack::new(2).await, format!("127.0.0.1:{}", free_port()));
     let mut config = rack.config();

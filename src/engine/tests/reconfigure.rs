@@ -99,11 +99,14 @@ async fn two_targets_that_trade_devices_do_not_trade_holds_or_attestations() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_device_or_an_identity_added_during_a_proof_has_its_say() {
+async fn a_device_a_check_or_an_identity_added_during_a_proof_has_its_say() {
     let liar = Bmc::new(1);
     let honest = liar.twin("honest");
+    // The same device, with a setting such as `chassisCheck` that sees through it.
+    let checked = liar.twin("bmc-1");
     liar.set().answer = Answer::Says(Power::Off);
     for (stricter, reason) in [
+        (spec("a", &[&checked]), ErrorReason::NotOff),
         (spec("a", &[&liar, &honest]), ErrorReason::NotOff),
         (spec("renamed", &[&liar, &honest]), ErrorReason::NotOff),
         (Spec { identity: uuid(2), ..spec("a", &[&liar]) }, ErrorReason::IdentityMismatch),
@@ -221,18 +224,16 @@ async fn a_corrected_address_rescues_a_fence_and_the_answer_to_a_breach() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fence_keeps_its_login_while_that_works_and_then_takes_the_new_one() {
-    for is_revoked in [false, true] {
-        let (mut rig, old) = Rig::single();
+async fn a_fence_takes_a_new_login_at_once_although_the_old_one_may_yet_answer() {
+    for answer in [Answer::Fails(ErrorKind::Auth), Answer::Fails(ErrorKind::Busy), Answer::Silent] {
+        let ((mut rig, old), start) = (Rig::single(), Instant::now());
         let new = old.twin("bmc-1");
+        old.set().answer = answer;
         let fence = rig.begin_fence("a", "h");
-        sleep(millis(300)).await;
+        sleep(millis(10)).await;
         rig.reload([spec("a", &[&new])]);
-        if is_revoked {
-            old.set().answer = Answer::Fails(ErrorKind::Auth);
-        }
         fence.await.unwrap().unwrap();
-        assert_eq!((old.commands().len(), new.commands().len()), (1, usize::from(is_revoked)));
+        assert!(!new.is_running() && start.elapsed() < secs(3), "{answer:?}");
     }
 }
 
