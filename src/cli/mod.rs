@@ -37,7 +37,8 @@ struct Cli {
     command: Command,
 }
 
-// Deferred, so that a start sets up the flags of one command only.
+// Deferred, so that a start sets up the flags of one command only. A doc comment on a set of flags
+// would then replace the command's description, so those have plain comments.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
