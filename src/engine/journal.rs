@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -22,6 +23,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Most of a commit's cost is the same whatever its size.
 const RUSH: u64 = 8;
 const GATHER_TIME: Duration = Duration::from_millis(10);
+/// How long changes that may wait are gathered. Probes start in batches that far apart.
+const UNHURRIED_TIME: Duration = Duration::from_millis(100);
 /// A failed commit of more changes than this takes on no further ones until it is written.
 pub(super) const MAX_BACKLOG: usize = 1000;
 
@@ -29,6 +32,7 @@ pub(super) const MAX_BACKLOG: usize = 1000;
 pub struct Journal {
     requested: AtomicU64,
     wake: Notify,
+    wake_soon: Notify,
     progress: watch::Sender<Progress>,
     closing: CancellationToken,
     lease: Option<Arc<dyn Lease>>,
@@ -52,6 +56,11 @@ impl Journal {
 
     pub fn wake(&self) {
         self.wake.notify_one();
+    }
+
+    /// For changes that may wait for others. Any commit in the meantime has them too.
+    pub fn wake_soon(&self) {
+        self.wake_soon.notify_one();
     }
 
     /// Whether another gateway could have taken over, and know things that this one does not.
@@ -116,6 +125,7 @@ impl Journal {
             let Progress { answered: before, error: failed, .. } = self.progress.borrow().clone();
             tokio::select! {
                 () = self.wake.notified() => {}
+                () = self.wake_soon.notified().then(|()| sleep(UNHURRIED_TIME)) => {}
                 () = self.closing.cancelled() => {}
                 () = sleep(RETRY_INTERVAL), if failed.is_some() => {}
             }

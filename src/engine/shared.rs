@@ -173,7 +173,8 @@ impl Engine {
         locked.record_changes();
         let effects = std::mem::take(&mut locked.state.effects);
         let events = std::mem::take(&mut locked.unannounced);
-        let must_write = !events.is_empty() || locked.state.has_changes();
+        let must_write = !events.is_empty() || locked.state.has_pressing_changes();
+        let has_sightings = locked.state.has_new_sightings();
         let tasks = &mut locked.hold_tasks;
         let breached: Vec<_> =
             effects.breached.iter().filter_map(|row| tasks.get(row).cloned()).collect();
@@ -182,6 +183,8 @@ impl Engine {
 
         if must_write {
             self.journal.wake();
+        } else if has_sightings {
+            self.journal.wake_soon();
         }
         breached.iter().for_each(|tasks| tasks.breached.notify_one());
         dropped.iter().for_each(|tasks| tasks.dropped.cancel());

@@ -73,8 +73,14 @@ impl State {
         table.ok_or("its kind is unknown")?.load(row, value, now)
     }
 
-    pub fn has_changes(&mut self) -> bool {
-        self.tables().iter().any(|table| table.has_changes())
+    /// Sightings do not count: the first probes of a large inventory would make a commit each.
+    pub fn has_pressing_changes(&mut self) -> bool {
+        let sightings = self.machines.sightings.table.kind();
+        self.tables().iter().any(|table| table.has_changes() && table.kind() != sightings)
+    }
+
+    pub fn has_new_sightings(&self) -> bool {
+        self.machines.sightings.table.has_changes()
     }
 
     pub fn take_changes(&mut self, changes: &mut Changes) {

@@ -109,12 +109,14 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn to_wire(&self, url: &Url, keep_alive: bool) -> Result<Wire, Error> {
+        let user_agent = HeaderValue::from_static(concat!("fencegate/", env!("CARGO_PKG_VERSION")));
+        let connection = HeaderValue::from_static(if keep_alive { "keep-alive" } else { "close" });
         let mut request = http::Request::builder()
             .method(&self.method)
             .uri(&url[Position::BeforePath..Position::AfterQuery])
             .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
-            .header(USER_AGENT, concat!("fencegate/", env!("CARGO_PKG_VERSION")))
-            .header(CONNECTION, if keep_alive { "keep-alive" } else { "close" })
+            .header(USER_AGENT, user_agent)
+            .header(CONNECTION, connection)
             .body(Full::new(self.body.clone()))
             .map_err(|error| Error::new(ErrorKind::Device, format!("unusable link: {error}")))?;
         request.headers_mut().extend(self.headers.clone());

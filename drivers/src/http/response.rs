@@ -24,7 +24,9 @@ impl Response {
     pub(crate) fn resolve(&self, link: &str) -> Option<Url> {
         let mut url = self.url.join(link).ok()?;
         url.set_fragment(None);
-        let same = url.scheme() == self.url.scheme() && url.origin() == self.url.origin();
+        let same = url.scheme() == self.url.scheme()
+            && url.host() == self.url.host()
+            && url.port() == self.url.port();
         (same && !link.is_empty()).then_some(url)
     }
 

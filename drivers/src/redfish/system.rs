@@ -44,9 +44,10 @@ impl System {
 
     pub(super) fn of(reply: &Reply, secrets: &Secrets) -> Result<Self, Error> {
         let json = &reply.json;
+        let (own, chassis) = (reply.link(json), links(reply, "Chassis"));
         // A chassis, a manager or an outlet has a `PowerState` too.
         let is_outlet = json["Actions"][outlet::ACTION].is_object()
-            || reply.link(json).iter().chain([&reply.http.url]).any(names_outlet);
+            || own.iter().chain([&reply.http.url]).any(names_outlet);
         if is_outlet || reply.is_of_type("ComputerSystem") == Some(false) {
             let kind =
                 json["@odata.type"].as_str().filter(|_| !is_outlet).unwrap_or("PDU's outlet");
@@ -59,19 +60,20 @@ impl System {
         if power == Power::Off && json["Status"]["State"] == "Absent" {
             (power, raw) = (Power::Unknown, "Off, but Absent".into());
         }
+        let reset = reset_action(reply, own.as_ref());
         // Some BMCs ignore the case of a path; their own spelling is the canonical one.
-        let own = reply.link(json).filter(|own| path(own) != path(&reply.http.url));
+        let own = own.filter(|own| path(own) != path(&reply.http.url));
         let own = own.filter(|own| path(own).eq_ignore_ascii_case(path(&reply.http.url)));
         Ok(Self {
             url: own.unwrap_or_else(|| reply.http.url.clone()),
             identity: identity(json),
-            reset: reset_action(reply),
+            reset,
             etag: reply.etag(),
             power,
             raw,
             boot: boot(json, secrets),
-            chassis: links(reply, "Chassis"),
-            is_likely_openbmc: is_likely_openbmc(reply),
+            is_likely_openbmc: is_likely_openbmc(reply, &chassis),
+            chassis,
         })
     }
 
@@ -105,10 +107,10 @@ pub(super) fn strings(list: &Value) -> Vec<String> {
     items(list).iter().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
-fn reset_action(system: &Reply) -> Option<ResetAction> {
+fn reset_action(system: &Reply, own_link: Option<&Url>) -> Option<ResetAction> {
     let action = &system.json["Actions"]["#ComputerSystem.Reset"];
     let resolve = |key: &str| system.http.resolve(action[key].as_str()?);
-    let names = [Some(system.http.url.clone()), system.link(&system.json)];
+    let names = [Some(&system.http.url), own_link];
     let is_own = |target: &Url| match system_id(target) {
         Some(id) => names.iter().flatten().any(|name| system_id(name).is_none_or(|own| own == id)),
         None => true,
@@ -131,7 +133,7 @@ pub(super) fn links(system: &Reply, key: &str) -> Vec<Url> {
 
 /// OpenBMC does not name itself. It is known by the usual names of its resources, and by
 /// constants of its web server that a vendor has no option to change.
-fn is_likely_openbmc(system: &Reply) -> bool {
+fn is_likely_openbmc(system: &Reply, chassis: &[Url]) -> bool {
     let named = |urls: &[Url], names: &[&str]| {
         urls.iter().any(|url| path(url).rsplit('/').next().is_some_and(|id| names.contains(&id)))
     };
@@ -139,7 +141,7 @@ fn is_likely_openbmc(system: &Reply) -> bool {
         || system.json["Description"] == "Computer System"
         || system.json["SerialConsole"]["SSH"]["Port"] == 2200
         || named(std::slice::from_ref(&system.http.url), &["system", "System_0"])
-        || named(&links(system, "Chassis"), &["chassis"])
+        || named(chassis, &["chassis"])
         // Huawei links `Managers` in place of `ManagedBy`.
         || ["ManagedBy", "Managers"].iter().any(|key| named(&links(system, key), &["bmc", "BMC_0"]))
 }

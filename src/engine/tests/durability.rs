@@ -46,6 +46,21 @@ async fn a_clock_that_went_back_does_not_prolong_a_fence() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_machines_that_probes_find_together_are_stored_in_one_commit() {
+    // First probes start 100 ms apart, so these answer 10 ms apart.
+    let probed = |at: u8| {
+        let bmc = Bmc::new(at);
+        bmc.set().latency = secs(1) - millis(90) * at.into();
+        rig::Spec { probes: true, ..spec(&at.to_string(), &[&bmc]) }
+    };
+    let rig = Rig::new(Vec::from_iter((0..8).map(probed)));
+    sleep(millis(1200)).await;
+    let disk = rig.disk();
+    let sightings = disk.records.keys().filter(|key| key.starts_with("sighting"));
+    assert_eq!((sightings.count(), disk.commits), (8, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_a_broken_store_nothing_is_sent_or_acknowledged() {
     let (rig, bmc) = Rig::single();
     rig.disk().broken = true;
