@@ -23,7 +23,10 @@ impl Hosts {
         let Ok(authority) = host.parse::<Authority>() else { return false };
         let name = normal(authority.host());
         let is_own = |ip: IpAddr| ip.is_loopback() || ip == self.listening && !ip.is_unspecified();
-        !host.contains('@')
+        // The parser also takes a user name, and any text as a port.
+        let is_plain =
+            !host.contains('@') && (authority.host() == host || authority.port().is_some());
+        is_plain
             && (name == "localhost" || self.names.contains(&name) || name.parse().is_ok_and(is_own))
     }
 }

@@ -47,6 +47,7 @@ async fn the_server_refuses_a_foreign_host_a_write_and_more_than_its_limits() {
         ("GET /", "host: other.example", 421),
         ("GET /live/", "host: localhost.other.example", 421),
         ("GET /page.js", "host: other.example@localhost", 421),
+        ("GET /", "host: localhost:other.example", 421),
         ("GET /", "accept: */*", 421),
         ("GET /healthz", "host: other.example", 200),
         ("POST /", own, 405),
