@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 
 use super::fakes::uuid;
-use super::rig::{Cloud, Spec};
+use super::rig::{Cloud, Spec, rack};
 use super::*;
 use crate::inventory::Origin;
 use crate::views::Outcome;
@@ -58,6 +58,27 @@ async fn a_fence_and_its_watch_outlast_any_edit_at_any_moment() {
         rig.release("a", "h").await.unwrap();
         sleep(secs(3)).await;
         assert_eq!(entries(&rig), usize::from(name.is_some()));
+        rig.gateway.stop().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_label_neither_delays_a_fence_nor_repeats_its_off() {
+    let ((rig, _), start) = (Rig::single(), Instant::now());
+    rig.fence("a", "h").await.unwrap();
+    let undisturbed = start.elapsed();
+    for moment in (0..150).map(|at| millis(at * 10)) {
+        let (rig, bmc) = Rig::single();
+        let mut inventory = rig.inventory();
+        rig.gateway.reconfigure(inventory.clone());
+        let (fence, start) = (rig.begin_fence("a", "h"), Instant::now());
+        sleep(moment).await;
+        Arc::make_mut(&mut inventory.targets[0]).labels = rack("x").0.into();
+        assert_eq!(rig.gateway.reconfigure(inventory), 1);
+        fence.await.unwrap().unwrap();
+        // One more commit may be in its way.
+        assert!(start.elapsed() <= undisturbed + millis(5), "{moment:?}");
+        assert_eq!((bmc.is_running(), bmc.commands().len()), (false, 1));
         rig.gateway.stop().await;
     }
 }
@@ -146,7 +167,7 @@ async fn life_seen_through_a_former_entry_counts_after_that_is_forgotten() {
     let rig = Rig::new([spec("a", &[&bmc])]);
     let former = rig.request("a");
     let mut inventory = rig.inventory();
-    std::sync::Arc::make_mut(&mut inventory.targets[0]).timing.settle = secs(5);
+    Arc::make_mut(&mut inventory.targets[0]).timing.settle = secs(5);
     rig.gateway.reconfigure(inventory);
     bmc.set_running(false);
     let confirm = begin_confirm(&rig, "a");

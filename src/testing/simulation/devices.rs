@@ -17,8 +17,7 @@ use super::faults::press_button;
 use super::gateways::shown_holds;
 use super::isolation::{addresses, listed};
 use super::scenario::{
-    DEVICE_TIMEOUT, Fault, Kind, MAX_TRANSIT, POWER_ON_WINDOW, SETTLE, Scenario, Speed, TargetSpec,
-    Wire,
+    DEVICE_TIMEOUT, Fault, Kind, MAX_TRANSIT, POWER_ON_WINDOW, SETTLE, Speed, TargetSpec, Wire,
 };
 use super::truth::{
     PowerHistory, Sender, is_fed, judge_command, note_reading, switch_machine, switch_outlet,
@@ -86,11 +85,17 @@ pub fn identity(machine: usize) -> Identity {
     Identity::new(SystemUuid::parse(&uuid(machine)).unwrap())
 }
 
-pub fn inventory(scenario: &Scenario, term: u64) -> Inventory {
-    let device = |spec: &TargetSpec, wire: usize| Device {
-        driver: Arc::new(Simulated::new(wire, scenario.wires[wire], spec.machine, term)),
-        identity: None,
-        identity_unchecked: false,
+/// By term, target and wire. A reload keeps the driver of a device whose settings are the same.
+pub type Drivers = BTreeMap<(u64, String, usize), Arc<dyn Driver>>;
+
+pub fn inventory(world: &mut World, term: u64) -> Inventory {
+    let World { scenario, drivers, .. } = world;
+    let scenario = &*scenario;
+    let mut device = |spec: &TargetSpec, wire: usize| {
+        let driver = drivers.entry((term, spec.name.clone(), wire)).or_insert_with(|| {
+            Arc::new(Simulated::new(wire, scenario.wires[wire], spec.machine, term))
+        });
+        Device { driver: Arc::clone(driver), identity: None, identity_unchecked: false }
     };
     // No address or port may be listed twice, so an alias has none.
     let own = |spec: &TargetSpec| Some(spec.machine).filter(|_| spec.name != "alias");

@@ -103,6 +103,10 @@ pub fn rewire(world: &mut World, choose: fn(&mut Rng, usize) -> usize) {
     for spec in world.scenario.targets.iter_mut().filter(|spec| !spec.rewirings.is_empty()) {
         spec.devices.clone_from(&spec.rewirings[choose(&mut world.rng, spec.rewirings.len())]);
     }
+    if world.rng.bool() {
+        world.note(format_args!("every device gets a new login"));
+        world.drivers.clear();
+    }
     world.hosts.iter().for_each(Host::reload);
 }
 

@@ -36,7 +36,7 @@ impl Host {
                 let specs = world.scenario.targets.iter();
                 let devices: Vec<_> = specs.map(|spec| spec.devices.clone()).collect();
                 world.note(format_args!("term {term} reloads, with the devices {devices:?}"));
-                inventory(&world.scenario, term)
+                inventory(world, term)
             }));
         });
     }
@@ -81,11 +81,7 @@ async fn serve(at: usize) {
         };
         let (inventory, is_shared, span) = with_world(|world| {
             world.note(format_args!("gateway{at} leads in term {term}"));
-            (
-                inventory(&world.scenario, term),
-                world.scenario.gateways > 1,
-                world.scenario.lease_span(),
-            )
+            (inventory(world, term), world.scenario.gateways > 1, world.scenario.lease_span())
         });
         let deadline = is_shared.then(|| LeaseDeadline::at(Instant::now() + span));
         let store = Box::new(Access { term, deadline: deadline.clone() });

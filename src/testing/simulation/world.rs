@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::devices::DeviceState;
+use super::devices::{DeviceState, Drivers};
 use super::faults::rewire;
 use super::gateways::Host;
 use super::isolation::BarrierDevice;
@@ -42,6 +42,7 @@ pub struct World {
     pub machines: Vec<Machine>,
     /// By wire.
     pub devices: Vec<DeviceState>,
+    pub drivers: Drivers,
     pub barriers: Vec<BarrierDevice>,
     pub store: StoreState,
     pub hosts: Vec<Host>,
@@ -125,6 +126,7 @@ impl World {
             rng: Rng::with_seed(seed),
             machines: Machine::all(&scenario),
             devices: scenario.wires.iter().map(|_| DeviceState::default()).collect(),
+            drivers: Drivers::new(),
             barriers: BarrierDevice::all(&scenario),
             store: StoreState::default(),
             hosts: Vec::new(),
