@@ -19,7 +19,8 @@ use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::nom::Parser;
+use x509_parser::prelude::{X509Certificate, X509CertificateParser};
 
 use crate::{Call, Credentials, Error, ErrorKind, Registry, SpecError, SpecField, Trust};
 
@@ -209,7 +210,7 @@ pub(crate) fn explain(error: &rustls::Error) -> Error {
 
 /// Unlike rustls's own parser, this one takes the X.509 v1 certificates of old BMCs.
 fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, rustls::Error> {
-    let parsed = X509Certificate::from_der(certificate);
+    let parsed = X509CertificateParser::new().with_deep_parse_extensions(false).parse(certificate);
     Ok(parsed.map_err(|_| CertificateError::BadEncoding)?.1)
 }
 

@@ -83,15 +83,14 @@ pub fn declared<'a>(target: &'a Target, device: &'a Device) -> &'a Identity {
 /// The caller and the inventory must mean the same machine.
 pub fn check_claim(request: &Request) -> Result<(), Error> {
     let Request { target, expected, expected_instance, .. } = request;
-    for instance in target.devices.iter().filter_map(instance_of) {
-        if let Some(expected) = expected_instance.as_ref().filter(|it| **it != instance) {
-            return Err(mismatch(
-                format!(
-                    "the caller expects the instance {expected}, but the inventory has {instance}"
-                ),
-                "if the node was rebuilt, change the device's address to its new providerID, or remove the target and let a provider find it",
-            ));
-        }
+    if let Some(expected) = expected_instance
+        && let Some(instance) =
+            target.devices.iter().filter_map(instance_of).find(|it| it != expected)
+    {
+        return Err(mismatch(
+            format!("the caller expects the instance {expected}, but the inventory has {instance}"),
+            "if the node was rebuilt, change the device's address to its new providerID, or remove the target and let a provider find it",
+        ));
     }
     if expected.contradicts(&target.identity) {
         return Err(mismatch(

@@ -57,7 +57,14 @@ impl News {
             *term = Term { gateway: Arc::downgrade(&gateway), cursor, ..Term::default() };
             self.notifier.stand_by();
         }
-        let (events, unfit) = gateway.inspect(|locked| (term.events(locked), term.unfit(locked)));
+        let events = gateway.inspect(|locked| term.events(locked));
+        // It goes through the whole inventory under the gateway's lock, so only if someone listens.
+        let unfit = if self.notifier.wanted().contains(&Event::Unfit) {
+            gateway.inspect(|locked| term.unfit(locked))
+        } else {
+            term.unfit.clear();
+            Vec::new()
+        };
         for notice in events.iter().filter_map(|event| term.notice_of(event)) {
             self.notifier.tell(notice);
         }

@@ -69,6 +69,23 @@ async fn alertmanager_pages_for_an_off_a_breach_and_an_unfit_target_and_for_its_
 }
 
 #[tokio::test]
+async fn a_receiver_that_is_added_hears_of_a_target_that_was_unfit_before() {
+    let (mut gateway, rack) = (Gateway::stopped(), Rack::new(2).await);
+    let mut config = rack.config();
+    let metrics = add_metrics(&mut config);
+    config["targets"][1]["probeInterval"] = json!("500ms");
+    rack.machines[1].set_identity(&rack.machines[0].uuid(), "other");
+    gateway.configure(config.clone());
+    gateway.launch().await;
+    serves(&metrics, r#"target_trouble{target="node-1",trouble="unfit"} 1"#).await;
+
+    let webhook = Webhook::start().await;
+    config["notify"] = json!([{"url": webhook.url("late")}]);
+    gateway.configure(config);
+    assert_eq!(webhook.told("unfit", false).await["target"], "node-1");
+}
+
+#[tokio::test]
 async fn bad_receivers_hold_up_no_other_and_no_url_or_markup_gets_out() {
     let name = r#"<!channel>"\@here"#;
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
