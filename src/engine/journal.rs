@@ -23,7 +23,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Most of a commit's cost is the same whatever its size.
 const RUSH: u64 = 8;
 const GATHER_TIME: Duration = Duration::from_millis(10);
-/// How long changes that may wait are gathered. Probes start in batches that far apart.
+/// How long changes that may wait are gathered. Quick devices answer a batch of probes within it.
 const UNHURRIED_TIME: Duration = Duration::from_millis(100);
 /// A failed commit of more changes than this takes on no further ones until it is written.
 pub(super) const MAX_BACKLOG: usize = 1000;

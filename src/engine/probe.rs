@@ -17,7 +17,9 @@ use crate::views::{PackedReport, report};
 const FIRST_PROBE_GAP: Duration = Duration::from_millis(100);
 /// Probes start in this many batches an interval. One by one, they would spend much of their
 /// CPU time on waking the gateway's threads.
-const BATCHES: u32 = 600;
+const BATCHES: u32 = 300;
+/// However long the interval is, no probe waits longer for its batch.
+const MAX_BATCH_GAP: Duration = Duration::from_millis(200);
 /// Steps of this fraction spread any number of late arrivals evenly.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
@@ -62,7 +64,7 @@ impl Schedule {
 
     /// Puts the target into the first batch that is at least `wait` away.
     fn add(&mut self, target: &Arc<Entry>, wait: Duration, pause: Duration, interval: Duration) {
-        let gap = (interval / BATCHES).clamp(Duration::from_nanos(1), FIRST_PROBE_GAP);
+        let gap = (interval / BATCHES).clamp(Duration::from_nanos(1), MAX_BATCH_GAP);
         let gaps = (self.epoch.elapsed() + wait).div_duration_f64(gap).ceil();
         let turn = Turn { target: Arc::downgrade(target), pause };
         self.batches.entry(self.epoch + gap.mul_f64(gaps)).or_default().push(turn);

@@ -47,10 +47,10 @@ async fn a_clock_that_went_back_does_not_prolong_a_fence() {
 
 #[tokio::test(start_paused = true)]
 async fn the_machines_that_probes_find_together_are_stored_in_one_commit() {
-    // First probes start 100 ms apart, so these answer 10 ms apart.
+    // First probes start in pairs, 200 ms apart. These all answer within 80 ms.
     let probed = |at: u8| {
         let bmc = Bmc::new(at);
-        bmc.set().latency = secs(1) - millis(90) * at.into();
+        bmc.set().latency = secs(1) - millis(200) * at.div_ceil(2).into() + millis(10) * at.into();
         rig::Spec { probes: true, ..spec(&at.to_string(), &[&bmc]) }
     };
     let rig = Rig::new(Vec::from_iter((0..8).map(probed)));
