@@ -30,6 +30,15 @@ impl Response {
         (same && !link.is_empty()).then_some(url)
     }
 
+    /// The path and query of a link, on this origin whichever it names.
+    pub(crate) fn resolve_here(&self, link: &str) -> Option<Url> {
+        let named = self.url.join(link).ok().filter(|_| !link.is_empty())?;
+        let mut url = self.url.clone();
+        url.set_path(named.path());
+        url.set_query(named.query());
+        Some(url)
+    }
+
     pub(crate) fn location(&self) -> Option<Url> {
         self.resolve(self.header(LOCATION.as_str())?)
     }
@@ -85,6 +94,8 @@ mod tests {
             "blob:https://bmc.example/c",
         ] {
             assert_eq!(response.resolve(link), None, "{link}");
+            let here = response.resolve_here(link);
+            assert!(here.is_none_or(|url| url.origin() == response.url.origin()), "{link}");
         }
     }
 }

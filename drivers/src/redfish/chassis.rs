@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use url::Url;
+use serde_json::Value;
+use url::{Position, Url};
 
 use super::address::path;
 use super::client::Client;
@@ -29,8 +30,10 @@ const MAX_KEPT: usize = 16;
 pub(super) struct Chassis {
     pub(super) power: Power,
     pub(super) word: String,
-    /// The paths of the systems that it lists; `None` for one on another host.
+    /// The paths of the systems that it lists; `None` for a link that makes no sense.
     systems: BTreeSet<Option<String>>,
+    /// The hosts that those links name; `None` for this one.
+    hosts: BTreeSet<Option<String>>,
     has_shared_type: bool,
 }
 
@@ -50,7 +53,8 @@ impl Chassis {
         Some(Self {
             power,
             word,
-            systems: systems.map(|link| reply.link(link).map(|url| key(&url))).collect(),
+            systems: systems.clone().map(|link| reply.link_here(link).map(|it| key(&it))).collect(),
+            hosts: systems.map(|link| other_host(reply, link)).collect(),
             has_shared_type: SHARED_TYPES.iter().any(|kind| json["ChassisType"] == *kind),
         })
     }
@@ -63,9 +67,19 @@ impl Chassis {
         }
     }
 
-    fn only_system(&self) -> Option<&String> {
-        self.systems.first().filter(|_| self.systems.len() == 1)?.as_ref()
+    /// That may be another name of this BMC, or a neighbour whose system has the same path.
+    pub(super) fn names_another_host(&self) -> bool {
+        self.hosts.iter().any(Option::is_some)
     }
+
+    fn only_system(&self) -> Option<&String> {
+        self.systems.first().filter(|_| self.systems.len() == 1 && self.hosts.len() == 1)?.as_ref()
+    }
+}
+
+fn other_host(reply: &Reply, link: &Value) -> Option<String> {
+    let url = reply.http.url.join(link["@odata.id"].as_str()?).ok()?;
+    reply.link(link).is_none().then(|| url[..Position::AfterPort].into())
 }
 
 /// Some BMCs spell one path in several letter cases.
@@ -184,7 +198,7 @@ impl Search {
                 self.own.push(found);
             }
         }
-        let members = items(&reply.json["Members"]).iter().filter_map(|link| reply.link(link));
-        self.add(members.chain(reply.next_page().and_then(|link| reply.http.resolve(link))))
+        let members = items(&reply.json["Members"]).iter().filter_map(|link| reply.link_here(link));
+        self.add(members.chain(reply.next_page().and_then(|link| reply.http.resolve_here(link))))
     }
 }

@@ -57,6 +57,12 @@ impl Reply {
         self.http.resolve(value["@odata.id"].as_str()?)
     }
 
+    /// The same path on this BMC, which may call itself by another name than the inventory does.
+    /// It is for reading only: a command must go where its link says, or nowhere.
+    pub(super) fn link_here(&self, value: &Value) -> Option<Url> {
+        self.http.resolve_here(value["@odata.id"].as_str()?)
+    }
+
     /// Whether it is a resource of this type. `None` if it names no type.
     pub(super) fn is_of_type(&self, name: &str) -> Option<bool> {
         Some(self.json["@odata.type"].as_str()?.split(['#', '.']).any(|part| part == name))

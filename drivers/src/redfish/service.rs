@@ -51,7 +51,7 @@ impl Root {
         Self {
             systems: link(&reply.json["Systems"]),
             account_service: link(&reply.json["AccountService"]),
-            chassis: link(&reply.json["Chassis"]),
+            chassis: reply.link_here(&reply.json["Chassis"]).as_ref().map(Link::to),
             sessions: link(&reply.json["Links"]["Sessions"]),
         }
     }

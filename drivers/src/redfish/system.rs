@@ -128,7 +128,7 @@ fn system_id(url: &Url) -> Option<&str> {
 }
 
 pub(super) fn links(system: &Reply, key: &str) -> Vec<Url> {
-    items(&system.json["Links"][key]).iter().filter_map(|link| system.link(link)).collect()
+    items(&system.json["Links"][key]).iter().filter_map(|link| system.link_here(link)).collect()
 }
 
 /// OpenBMC does not name itself. It is known by the usual names of its resources, and by

@@ -67,9 +67,15 @@ struct Answers {
 }
 
 impl Answers {
+    /// A chassis that may be a neighbour's can veto an `Off`, but its consent counts for nothing.
+    fn has_a_sure_one(&self) -> bool {
+        self.own.iter().any(|chassis| !chassis.names_another_host())
+    }
+
     /// Whether only time can make up for an early `Off`.
     fn call_for_a_wait(&self, system: &System) -> bool {
-        self.lacks_one || (self.own.is_empty() && (system.is_likely_openbmc || self.has_dead_link))
+        self.lacks_one
+            || (!self.has_a_sure_one() && (system.is_likely_openbmc || self.has_dead_link))
     }
 
     async fn add(
@@ -142,7 +148,7 @@ impl ChassisVeto {
             return Ok(reading(*power, &raw, false));
         }
         self.latest.lock().agreed =
-            (!answers.own.is_empty() && !answers.lacks_one).then(Instant::now);
+            (answers.has_a_sure_one() && !answers.lacks_one).then(Instant::now);
         Ok(reading(Power::Off, &system.raw, answers.call_for_a_wait(system)))
     }
 
@@ -184,7 +190,7 @@ impl ChassisVeto {
             for url in system.chassis.iter().take(MAX_CHASSIS) {
                 answers.add(url, system, &mut reader).await?;
             }
-            if answers.own.is_empty() {
+            if !answers.has_a_sure_one() {
                 let found = index.find(&system.url, max_age, &mut reader).await?;
                 for url in found.iter().take(MAX_CHASSIS) {
                     answers.add(url, system, &mut reader).await?;

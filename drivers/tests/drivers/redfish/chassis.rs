@@ -77,6 +77,45 @@ async fn on_any_bmc_a_chassis_that_holds_only_this_system_vetoes_its_off() {
     }
 }
 
+/// As a BMC writes it that knows itself by another name than the inventory does.
+fn by_another_name(path: &str) -> String {
+    format!("http://127.0.0.1:1{path}")
+}
+
+#[tokio::test]
+async fn a_chassis_vetoes_whichever_host_the_links_to_it_name() {
+    let page = "/redfish/v1/Chassis?$skip=1";
+    for (path, patch) in [
+        ("/redfish/v1", json!({"Chassis": link(&by_another_name(LIST))})),
+        (LIST, json!({"Members@odata.nextLink": by_another_name(page)})),
+        (page, json!({"Members": [link(&by_another_name(CHASSIS))]})),
+        (CHASSIS, holding(&[&by_another_name(SYSTEM)], "Module", "On")),
+    ] {
+        let (_machine, bmc, _) = start_early_off().await;
+        list_without_a_link(&bmc);
+        bmc.patch(path, patch);
+        assert_eq!(Device::open(spec(&bmc, "")).power().await, Power::On, "{path}");
+    }
+    let (_machine, bmc, device) = start_early_off().await;
+    link_to(&bmc, json!({"PowerState": "On"}));
+    bmc.patch(SYSTEM, json!({"Links": {"Chassis": [link(&by_another_name(CHASSIS))]}}));
+    assert_eq!(device.power().await, Power::On);
+}
+
+#[tokio::test]
+async fn a_chassis_that_names_another_host_spares_no_wait_and_may_be_shared() {
+    let elsewhere = by_another_name(SYSTEM);
+    for chassis in
+        [holding(&[&elsewhere], "Module", "Off"), holding(&[SYSTEM, &elsewhere], "Module", "On")]
+    {
+        let (_machine, bmc, device) = start_early_off().await;
+        link_to(&bmc, chassis.clone());
+        let manager = by_another_name("/redfish/v1/Managers/bmc");
+        bmc.patch(SYSTEM, json!({"Links": {"ManagedBy": [link(&manager)]}}));
+        assert_eq!(power_and_wait(&device).await, (Power::Off, WAIT), "{chassis}");
+    }
+}
+
 #[tokio::test]
 async fn a_chassis_that_the_system_does_not_link_to_is_found_and_then_read_alone() {
     for path in [SYSTEM, ""] {
