@@ -33,6 +33,9 @@ struct Term {
     fencing: BTreeMap<String, bool>,
     /// What was told of each target and hold. A caller may ask for the same proof many times.
     told: BTreeSet<(String, String, Event)>,
+    /// Finding them takes a pass over the inventory, under the gateway's lock. Once begun it goes
+    /// on, or a receiver that is removed and added again would make each target seem to flap.
+    is_unfit_wanted: bool,
     /// When each unfit target was first found so.
     unfit: BTreeMap<String, Option<Timestamp>>,
 }
@@ -57,14 +60,8 @@ impl News {
             *term = Term { gateway: Arc::downgrade(&gateway), cursor, ..Term::default() };
             self.notifier.stand_by();
         }
-        let events = gateway.inspect(|locked| term.events(locked));
-        // It goes through the whole inventory under the gateway's lock, so only if someone listens.
-        let unfit = if self.notifier.wanted().contains(&Event::Unfit) {
-            gateway.inspect(|locked| term.unfit(locked))
-        } else {
-            term.unfit.clear();
-            Vec::new()
-        };
+        term.is_unfit_wanted |= self.notifier.wanted().contains(&Event::Unfit);
+        let (events, unfit) = gateway.inspect(|locked| (term.events(locked), term.unfit(locked)));
         for notice in events.iter().filter_map(|event| term.notice_of(event)) {
             self.notifier.tell(notice);
         }
@@ -95,6 +92,9 @@ impl Term {
 
     /// The targets that two probes in a row have found unfit: a BMC fails now and then.
     fn unfit(&mut self, Locked { state, probes, .. }: &Locked) -> Vec<Unfit> {
+        if !self.is_unfit_wanted {
+            return Vec::new();
+        }
         let in_maintenance = |name: &str| {
             state.machines.named(name).is_some_and(|it| state.maintenance(it.entry.id).is_some())
         };
