@@ -155,6 +155,7 @@ impl Gateway {
     pub async fn status(&self, request: Request) -> Outcome<v1::GetPowerStatusResponse> {
         let mut operation = Operation::new(&self.engine, request, Routine);
         let outcome = self.engine.tasks.unless_stopping(status::status(&mut operation)).await;
+        self.hurry_sightings();
         outcome.map_err(|mut failure| {
             let target = operation.target.id;
             self.engine.state(|state| {
@@ -167,7 +168,16 @@ impl Gateway {
 
     pub async fn check(&self, request: Request) -> Outcome<v1::CheckReport> {
         let mut operation = Operation::new(&self.engine, request, Routine);
-        self.engine.tasks.unless_stopping(check::check(&mut operation)).await
+        let outcome = self.engine.tasks.unless_stopping(check::check(&mut operation)).await;
+        self.hurry_sightings();
+        outcome
+    }
+
+    /// What a caller is shown is written at once. It does not wait, so a stuck store stops no reading.
+    fn hurry_sightings(&self) {
+        if self.engine.state(|state| state.has_new_sightings()) {
+            self.engine.journal.wake();
+        }
     }
 
     pub async fn confirm_off(&self, request: Request) -> Outcome<v1::Confirmation> {

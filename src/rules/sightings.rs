@@ -32,6 +32,8 @@ impl Record for DeviceSighting {
 pub struct Sightings {
     pub(super) table: Table<DeviceSighting>,
     by_device: BTreeMap<String, RowId>,
+    /// A device has shown another machine than before, since the last commit began.
+    pub(super) has_swap: bool,
 }
 
 impl Sightings {
@@ -59,6 +61,7 @@ impl Sightings {
         let sighting = Sighting::updated(self.last(device), reading);
         let is_new = self.last(device) != Some(&sighting);
         if is_new {
+            self.has_swap |= self.last(device).is_some();
             self.forget(device);
             let row = self.table.insert(DeviceSighting { device: device.into(), sighting }, ());
             self.by_device.insert(device.into(), row);

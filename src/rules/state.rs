@@ -73,10 +73,11 @@ impl State {
         table.ok_or("its kind is unknown")?.load(row, value, now)
     }
 
-    /// Sightings do not count: the first probes of a large inventory would make a commit each.
+    /// A device's first sighting may wait, or the probes of a new inventory would make a commit each.
     pub fn has_pressing_changes(&mut self) -> bool {
         let sightings = self.machines.sightings.table.kind();
-        self.tables().iter().any(|table| table.has_changes() && table.kind() != sightings)
+        self.machines.sightings.has_swap
+            || self.tables().iter().any(|table| table.has_changes() && table.kind() != sightings)
     }
 
     pub fn has_new_sightings(&self) -> bool {
@@ -84,6 +85,7 @@ impl State {
     }
 
     pub fn take_changes(&mut self, changes: &mut Changes) {
+        self.machines.sightings.has_swap = false;
         self.tables().into_iter().for_each(|table| table.take_changes(changes));
     }
 

@@ -61,6 +61,21 @@ async fn the_machines_that_probes_find_together_are_stored_in_one_commit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_machine_that_a_caller_is_shown_or_that_replaces_another_is_stored_at_once() {
+    let (rig, bmc) = Rig::single();
+    let stores = async |number: u8| {
+        sleep(millis(10)).await;
+        let uuid = format!("b4c04f3354{number:02x}");
+        rig.disk().records.values().any(|it| String::from_utf8_lossy(it).contains(&uuid))
+    };
+    rig.status("a").await.unwrap();
+    assert!(stores(1).await);
+    bmc.set().identity = fakes::uuid(2);
+    crate::engine::status::look_at(&rig.gateway.engine, &rig.request("a").target).await;
+    assert!(stores(2).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_a_broken_store_nothing_is_sent_or_acknowledged() {
     let (rig, bmc) = Rig::single();
     rig.disk().broken = true;
