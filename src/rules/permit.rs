@@ -49,6 +49,8 @@ pub struct Command {
     found_on: bool,
     /// The machine is not known to be off, so switching it off counts against budgets.
     is_chargeable: bool,
+    /// The outlets have read off twice running, so no neighbour is running on them either.
+    are_feeds_off: bool,
     /// How long the device has said that it puts a power-on off.
     on_delay: Duration,
 }
@@ -69,6 +71,9 @@ impl Command {
             first_seen: evidence.first_seen.clone(),
             found_on,
             is_chargeable: found_on || !was_off,
+            are_feeds_off: evidence.feeds.say_off()
+                && !evidence.feeds.have_seen_life()
+                && !evidence.feeds.await_second_off(),
             on_delay: reading.map(|reading| reading.on_delay).unwrap_or_default(),
         }
     }
@@ -105,9 +110,13 @@ pub fn permit(state: &State, command: &Command) -> Result<Permit, Refusal> {
         state.spent_ids.check(&hold.machine, &hold.id)?;
     }
 
-    // A neighbour counts as running unless a confirmed hold keeps it off.
-    let may_run = |of: Subject| of.entry.id == own.entry.id || state.holds.confirmed(of).is_empty();
-    let is_charged = |of| *purpose != Purpose::On && command.is_chargeable && may_run(of);
+    // A neighbour counts as running unless its outlet is off, or a confirmed hold keeps it off.
+    let is_live = command.is_chargeable || !command.are_feeds_off;
+    let may_run = |of: Subject| match of.entry.id == own.entry.id {
+        true => command.is_chargeable,
+        false => is_live && state.holds.confirmed(of).is_empty(),
+    };
+    let is_charged = |of| *purpose != Purpose::On && may_run(of);
     let affected = || [own].into_iter().chain(neighbours.iter().copied());
     let charged: Vec<_> = affected().filter(|of| is_charged(*of)).collect();
     let overrides_budget = match state.budgets.check(&charged) {

@@ -46,6 +46,16 @@ async fn to_cut_it_charges_every_machine_on_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_machine_that_is_off_already_does_not_cut_its_neighbour_for_free() {
+    let (rig, bmcs, outlet) = pair(vec![at_most(0)]);
+    bmcs[0].set().script = [Answer::Says(Power::Off); 2].into();
+    bmcs[0].set().reply = Reply::Unreachable;
+    outlet.set().answer = Answer::Says(Power::Unknown);
+    assert_eq!(refusal(rig.fence("a", "h").await), ErrorReason::BudgetExceeded);
+    assert_eq!(outlet.commands(), []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn its_power_on_opens_a_window_for_every_machine_on_it() {
     let (rig, _bmcs, outlet) = pair(Vec::new());
     outlet.set_running(false);
