@@ -165,6 +165,12 @@ fn has_recovered(world: &World) -> bool {
         && (0..world.cluster.kubelets.len()).all(|at| is_kubelet_alive(world, at))
 }
 
+/// Such an incident does not turn to isolation: it waits for a device, or for an attestation.
+fn is_evicting_after_an_off(world: &World) -> bool {
+    let mut statuses = world.cluster.objects.all(FENCES).map(|fence| &fence["status"]);
+    statuses.any(|it| it["phase"] == "Evicting" && it["evidence"].is_object())
+}
+
 /// With barriers that cover its volume, a lone node's pod must run again while its devices are
 /// dead and nobody helps. With more nodes, a guard or a budget may rightly hold that up.
 pub async fn recover_unattended() {
@@ -174,6 +180,7 @@ pub async fn recover_unattended() {
         barriers.iter().all(|it| it.is_listed)
             && barriers.iter().any(|it| volume.stopped_by().contains(&it.kind))
             && !world.cluster.is_overruled
+            && !is_evicting_after_an_off(world)
             && world.devices.iter().all(|it| it.lasting_outage.is_some())
     };
     let end_outages_at = |until| {
