@@ -68,14 +68,14 @@ struct Answers {
 
 impl Answers {
     /// A chassis that may be a neighbour's can veto an `Off`, but its consent counts for nothing.
-    fn has_a_sure_one(&self) -> bool {
-        self.own.iter().any(|chassis| !chassis.names_another_host())
+    fn surely_own(&self) -> usize {
+        self.own.iter().filter(|chassis| !chassis.names_another_host()).count()
     }
 
     /// Whether only time can make up for an early `Off`.
     fn call_for_a_wait(&self, system: &System) -> bool {
         self.lacks_one
-            || (!self.has_a_sure_one() && (system.is_likely_openbmc || self.has_dead_link))
+            || (self.surely_own() == 0 && (system.is_likely_openbmc || self.has_dead_link))
     }
 
     async fn add(
@@ -148,7 +148,7 @@ impl ChassisVeto {
             return Ok(reading(*power, &raw, false));
         }
         self.latest.lock().agreed =
-            (answers.has_a_sure_one() && !answers.lacks_one).then(Instant::now);
+            (answers.surely_own() > 0 && !answers.lacks_one).then(Instant::now);
         Ok(reading(Power::Off, &system.raw, answers.call_for_a_wait(system)))
     }
 
@@ -190,7 +190,7 @@ impl ChassisVeto {
             for url in system.chassis.iter().take(MAX_CHASSIS) {
                 answers.add(url, system, &mut reader).await?;
             }
-            if !answers.has_a_sure_one() {
+            if answers.surely_own() == 0 {
                 let found = index.find(&system.url, max_age, &mut reader).await?;
                 for url in found.iter().take(MAX_CHASSIS) {
                     answers.add(url, system, &mut reader).await?;
@@ -201,8 +201,8 @@ impl ChassisVeto {
         // Boxed, or it would double the size of every reading's future.
         let result = Box::pin(ask).await.map_err(unreadable);
         let mut latest = self.latest.lock();
-        answers.lacks_one = answers.own.len() < latest.most_own;
-        latest.most_own = latest.most_own.max(answers.own.len());
+        answers.lacks_one = answers.surely_own() < latest.most_own;
+        latest.most_own = latest.most_own.max(answers.surely_own());
         let must_wait = answers.call_for_a_wait(system);
         latest.asked = result.is_ok().then(|| (Instant::now(), must_wait));
         result.map(|()| answers)

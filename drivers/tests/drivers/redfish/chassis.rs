@@ -117,6 +117,19 @@ async fn a_chassis_that_names_another_host_spares_no_wait_and_may_be_shared() {
 }
 
 #[tokio::test]
+async fn a_chassis_that_names_another_host_does_not_stand_in_for_one_that_falls_silent() {
+    let (_machine, bmc, device) = start_early_off().await;
+    let other = "/redfish/v1/Chassis/2";
+    bmc.patch("/redfish/v1", json!({"Chassis": link(LIST)}));
+    bmc.patch(LIST, json!({"Members": [link(other)]}));
+    bmc.patch(other, holding(&[&by_another_name(SYSTEM)], "Blade", "Off"));
+    link_to(&bmc, json!({"PowerState": "Off"}));
+    assert_eq!(power_and_wait(&device).await, (Power::Off, Duration::ZERO));
+    link_to(&bmc, json!({}));
+    assert_eq!(power_and_wait(&device).await, (Power::Off, WAIT));
+}
+
+#[tokio::test]
 async fn a_chassis_that_the_system_does_not_link_to_is_found_and_then_read_alone() {
     for path in [SYSTEM, ""] {
         let (_machine, bmc, _) = start_early_off().await;
